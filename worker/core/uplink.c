@@ -1,5 +1,7 @@
 #include "worker/core/uplink.h"
 
+#include <stdio.h>
+
 enum {
     MIN_SETUP_MS = 2000,
     FIRST_SETUP_MS = 10000,
@@ -66,14 +68,26 @@ static void handle_link_failure(struct uplink *uplink, int64_t now)
     uplink->failures = 0;
 }
 
+void uplink_set_gpu(struct uplink *uplink, const char *pci_address, int64_t now)
+{
+    (void)now;
+    snprintf(uplink->gpu, sizeof uplink->gpu, "%s", pci_address);
+}
+
+void uplink_reject_link(struct uplink *uplink, const struct muster_error *cause, int64_t now)
+{
+    uplink->last_failure = *cause;
+    handle_link_failure(uplink, now);
+}
+
 /* After a link has been up: changes to tcp if the aggregator has restarted without the current
  * transport, and both sides allow tcp. That needs no choosing, since it works wherever the control
  * connection does. It cannot send rows that may lie in GPU memory. */
 static void change_to_tcp_if_withdrawn(struct uplink *uplink)
 {
     if (!(transport_bit(*uplink->candidates) & uplink->withheld) ||
-        transport_bit("tcp") & uplink->withheld ||
-        (uplink->has_send_limit && uplink->transport->probe_gpu_ring))
+        transport_bit("tcp") & uplink->withheld || uplink->needs_gpu_reads ||
+        (uplink->has_send_limit && !uplink->on_link_up && uplink->transport->probe_gpu_ring))
         return;
     for (const char *const *name = uplink->candidates; *name; name++)
         if (strcmp(*name, "tcp") == 0 && uplink->find(*name, &uplink->transport, NULL) == 0)
@@ -239,6 +253,8 @@ static int on_link_message(struct uplink *uplink, struct message *message, int64
         if (uplink->links == 1 || uplink->stored == atomic_load(&uplink->ring->head))
             uplink->failures = 0; /* no earlier link failed with bytes waiting */
         set_uplink_state(uplink, UPLINK_UP, NEVER);
+        if (uplink->on_link_up)
+            uplink->on_link_up(uplink->context);
     } else if (message->type == MESSAGE_UNLINKED) {
         error_set(&uplink->last_failure, MUSTER_E_DISCONNECTED, "on the aggregator, %s", link.text);
         handle_link_failure(uplink, now);
@@ -280,7 +296,7 @@ static int drive_link(struct uplink *uplink, int64_t now)
     if (uplink->link)
         TRY(uplink->transport->progress(uplink->link, &uplink->last_failure));
     if (uplink->state == UPLINK_UP) {
-        uint64_t end = sendable_end(uplink);
+        uint64_t end = uplink->is_held ? uplink->stored : sendable_end(uplink);
         TRY(send_unsent_bytes(uplink, end));
         free_acknowledged_bytes(uplink);
         /* A link that takes no bytes, or whose bytes are never acknowledged, is replaced like one

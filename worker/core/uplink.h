@@ -20,11 +20,19 @@ struct uplink {
     transport_finder *find;
     transport_precheck *precheck; /* optional; not used if `insists` */
     bool insists;                 /* the user allows only one transport */
-    bool has_send_limit;          /* set once there are pushes from GPUs */
-    uint64_t send_limit;          /* a GPU may still be writing the frames from this position on */
     const struct address
         *source;       /* the NIC to dial from, or NULL; dropped if its first link fails */
     bool source_works; /* a link from `source` has been up */
+
+    /* Set by the code that pushes from GPUs. */
+    bool has_send_limit;  /* set once there are such pushes */
+    uint64_t send_limit;  /* a GPU may still be writing the frames from this position on */
+    bool is_held;         /* nothing is sent, and the link is not blamed for that */
+    bool needs_gpu_reads; /* rules out the transports that cannot send from GPU memory */
+    /* Optional: a new link is up, and has been given no byte yet. Unless this sets `is_held`, the
+     * link is given the ring's spans in GPU memory as they are. */
+    void (*on_link_up)(void *context);
+    void *context;
 
     /* Kept current by the client. */
     struct network *network;
@@ -35,6 +43,7 @@ struct uplink {
     int64_t lease_ms;
     int64_t connect_by; /* when to stop trying for a first link */
 
+    char gpu[16]; /* the PCI address from uplink_set_gpu, or "" */
     enum uplink_state state;
     int64_t deadline;
     int64_t give_up_at;                /* a lease after the first of `failures` */
@@ -73,6 +82,14 @@ int uplink_step(struct uplink *uplink, int64_t now, struct muster_error *error);
  * protocol error. */
 int uplink_on_message(struct uplink *uplink, struct message *message, int64_t now,
                       struct muster_error *error);
+
+/* Has the uplink prefer the NICs nearest the GPU at that PCI address, from now on. If the link in
+ * use is no longer the best, this closes it. */
+void uplink_set_gpu(struct uplink *uplink, const char *pci_address, int64_t now);
+
+/* Closes a link that is up but will not do, for the reason `cause`, and goes on as if its NIC had
+ * failed. If no link that will do comes up within a lease, uplink_step fails with that reason. */
+void uplink_reject_link(struct uplink *uplink, const struct muster_error *cause, int64_t now);
 
 /* Closes the link, if there is one, and frees the ring's stored bytes. The next uplink_step asks
  * for another link. Call it whenever the control connection closes. */
