@@ -5,7 +5,11 @@
  * worker proves who it is.
  *
  * No operation blocks. When one can do no more, the link's descriptor becomes ready for `events`
- * once it can. Both may change in any operation. One thread at a time uses a link. */
+ * once it can. Both may change in any operation. One thread at a time uses a link.
+ *
+ * On a link between a pair of RDMA ports, MUSTER_E_DISCONNECTED says that this pair does not work,
+ * though another may. Any other code says that the transport does not. An end is not told when the
+ * other closes: that is for the control connection to say. */
 #ifndef COMMON_TRANSPORT_TRANSPORT_H
 #define COMMON_TRANSPORT_TRANSPORT_H
 
@@ -14,6 +18,8 @@
 #include "common/wire/protocol.h"
 
 struct address;
+struct rdma_port;
+struct rdma_settings;
 
 enum { MAX_DEVICE_RINGS = 16, GPU_PROBE_BYTES = 4096 };
 
@@ -41,9 +47,15 @@ struct link_params {
     struct nonce ticket;
     uint64_t position; /* of the first byte that the link will carry */
     bool ucx_over_tcp; /* the aggregator runs ucx over TCP, or the worker allows that */
+    const struct rdma_settings *rdma;
+    /* This side's port of the pair. NULL on both sides for a link by rdma_cm, which follows the
+     * addresses of the control connection. */
+    const struct rdma_port *port;
 
     /* On the aggregator. */
-    size_t window_size; /* a power of two; a transport may take less */
+    size_t window_size;  /* a power of two; a transport may take less */
+    const void *request; /* that of the worker's link, unchecked */
+    size_t request_size;
 
     /* On the worker. The byte at position p lies at ring[p % ring_size]. */
     struct network *network;
@@ -58,21 +70,36 @@ struct link_params {
     const struct address *source; /* of the NIC to leave by; NULL to follow the routing table */
 };
 
+/* Names an RDMA port at one end of a link. The texts are printable ASCII, with no quotes. */
+struct link_port {
+    char nic[64]; /* "" while it is unknown, and for a transport that has no ports */
+    int number;
+    char gid[46]; /* written as an IPv6 address */
+};
+
 /* One end of a data connection between a worker and the aggregator. Each transport embeds it in a
  * struct of its own. */
 struct link {
     const struct transport *transport;
-    int fd;       /* -1 while there is nothing to wait for */
-    short events; /* for poll(2) */
+    int fd;                               /* -1 while there is nothing to wait for */
+    short events;                         /* for poll(2) */
+    struct link_port own_port, peer_port; /* known, at the latest, once the link is up */
 
     /* On the aggregator. */
     bool established;  /* the worker has shown its ticket */
     const void *offer; /* what the worker needs in order to dial */
     size_t offer_size;
+    bool offer_pending;       /* the offer must not be sent until `progress` has cleared this */
     size_t pinned_size;       /* how much memory the link has locked */
     size_t extra_descriptors; /* that it has once it is up, beyond the one that any link has */
 
     /* On the worker. */
+    const void *request; /* what the aggregator needs in order to make its offer */
+    size_t request_size;
+    /* No packet has yet crossed between its pair of ports. If they do not reach each other, this
+     * stays set and the link may take many seconds to fail. What follows the proof, such as pinning
+     * memory, can be slow on a link that works. */
+    bool path_unproved;
     size_t ring_size;  /* 0, or the smaller size that the ring has to take */
     uint64_t finished; /* the transport no longer reads the ring before this position */
     const char *nic;   /* the RDMA device that it leaves by, or NULL */
@@ -98,6 +125,14 @@ struct transport {
 
     /* Makes the worker's end and starts to connect. The aggregator says when that has succeeded. */
     int (*dial)(const struct link_params *params, struct link **out, struct muster_error *error);
+
+    /* Optional, in place of `dial`, for a transport whose worker speaks first. Makes the worker's
+     * end, and its request. It does not read the offer, ticket or position. */
+    int (*prepare)(const struct link_params *params, struct link **out, struct muster_error *error);
+
+    /* Goes with `prepare`. Starts to connect to the offer that answers the request. It reads only
+     * the control connection, offer, ticket and position. The caller closes a link that fails. */
+    int (*connect)(struct link *link, const struct link_params *params, struct muster_error *error);
 
     /* Optional, for a transport that can connect while the offer is on its way. Its `dial` must not
      * read the offer, ticket or position, and this gives the link the offer's ticket and position.
