@@ -1,4 +1,6 @@
 /* Devices, contexts, errors and entry points. */
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,9 +21,48 @@ static _Atomic bool initialised;
 static _Thread_local CUcontext stack[MAX_DEPTH];
 static _Thread_local size_t depth;
 static _Thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+static _Thread_local size_t calls;
+static _Atomic bool torn_down;
+static _Thread_local bool is_exiting_thread;
+
+static void crash(void)
+{
+    signal(SIGSEGV, SIG_DFL); /* in place of a sanitizer's */
+    sigset_t faults;
+    sigemptyset(&faults);
+    sigaddset(&faults, SIGSEGV);
+    pthread_sigmask(SIG_UNBLOCK, &faults, NULL);
+    raise(SIGSEGV);
+}
+
+static void tear_down(void)
+{
+    int length = standin.teardown_ms;
+    if (!length)
+        return;
+    is_exiting_thread = true;
+    torn_down = true;
+    if (streams_have_waiters())
+        crash();
+    nanosleep(&(struct timespec){length / 1000, length % 1000 * 1000000L}, NULL);
+}
+
+CUresult begin_call(void)
+{
+    calls++;
+    if (torn_down && !is_exiting_thread)
+        crash();
+    return is_exiting_thread ? CUDA_ERROR_DEINITIALIZED : CUDA_SUCCESS;
+}
+
+size_t standin_calls(void)
+{
+    return calls;
+}
 
 CUresult current_context(CUcontext *out)
 {
+    TRY(begin_call());
     REQUIRE(depth > 0, CUDA_ERROR_INVALID_CONTEXT);
     *out = stack[depth - 1];
     return (*out)->fault;
@@ -37,6 +78,7 @@ CUresult context_for_unsafe_call(CUcontext *out)
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 {
+    TRY(begin_call());
     CUstreamCaptureMode previous = capture_mode;
     capture_mode = *mode;
     *mode = previous;
@@ -45,13 +87,16 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 
 CUresult cuInit(unsigned Flags)
 {
+    TRY(begin_call());
     REQUIRE(Flags == 0, CUDA_ERROR_INVALID_VALUE);
-    initialised = true;
+    if (!atomic_exchange(&initialised, true))
+        atexit(tear_down);
     return CUDA_SUCCESS;
 }
 
 CUresult cuDriverGetVersion(int *driverVersion)
 {
+    TRY(begin_call());
     *driverVersion = DRIVER_VERSION;
     return CUDA_SUCCESS;
 }
@@ -83,30 +128,35 @@ static CUresult check_device(CUdevice device)
 
 CUresult cuDeviceGetCount(int *count)
 {
+    TRY(begin_call());
     *count = STANDIN_GPUS;
     return check_device(0);
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal)
 {
+    TRY(begin_call());
     *device = ordinal;
     return check_device(ordinal);
 }
 
 CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
 {
+    TRY(begin_call());
     snprintf(name, (size_t)len, "Stand-in");
     return check_device(dev);
 }
 
 CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev)
 {
+    TRY(begin_call());
     snprintf(pciBusId, (size_t)len, "FFFF:A%d:00.0", dev);
     return check_device(dev);
 }
 
 CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
 {
+    TRY(begin_call());
     if (attrib == CU_DEVICE_ATTRIBUTE_MAX_PITCH)
         *pi = MAX_PITCH;
     else if (attrib == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
@@ -120,6 +170,7 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 {
+    TRY(begin_call());
     TRY(check_device(dev));
     *pctx = &contexts[dev];
     retained[dev]++;
@@ -129,11 +180,22 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
 {
+    TRY(begin_call());
     TRY(check_device(dev));
     /* The driver would have destroyed the context under its other users by now. */
     if (retained[dev]-- == 0)
         abort();
     standin.releases++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxReset(CUdevice dev)
+{
+    TRY(begin_call());
+    TRY(check_device(dev));
+    streams_reset(&contexts[dev]);
+    memory_reset(dev);
+    contexts[dev].fault = CUDA_SUCCESS;
     return CUDA_SUCCESS;
 }
 
@@ -144,6 +206,7 @@ CUcontext standin_second_context(int ordinal)
 
 CUresult cuCtxPushCurrent(CUcontext ctx)
 {
+    TRY(begin_call());
     REQUIRE(ctx && depth < MAX_DEPTH, CUDA_ERROR_INVALID_VALUE);
     stack[depth++] = ctx;
     return CUDA_SUCCESS;
@@ -151,6 +214,7 @@ CUresult cuCtxPushCurrent(CUcontext ctx)
 
 CUresult cuCtxPopCurrent(CUcontext *pctx)
 {
+    TRY(begin_call());
     REQUIRE(depth > 0, CUDA_ERROR_INVALID_CONTEXT);
     *pctx = stack[--depth];
     return CUDA_SUCCESS;
@@ -158,12 +222,14 @@ CUresult cuCtxPopCurrent(CUcontext *pctx)
 
 CUresult cuCtxGetCurrent(CUcontext *pctx)
 {
+    TRY(begin_call());
     *pctx = depth ? stack[depth - 1] : NULL;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetDevice(CUdevice *device)
 {
+    TRY(begin_call());
     CUcontext context;
     TRY(current_context(&context));
     *device = context->ordinal;

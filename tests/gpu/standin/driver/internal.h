@@ -26,6 +26,9 @@ struct CUctx_st {
 
 /* context.c */
 
+/* Counts a call. Once the driver has been torn down it fails, or crashes. */
+CUresult begin_call(void);
+
 /* Fails if this thread has no current context, or a kernel in that context has crashed. */
 CUresult current_context(CUcontext *out);
 
@@ -49,13 +52,22 @@ CUresult stream_transfer(CUstream stream, struct transfer transfer);
 /* Waits until every stream of the context is idle. */
 void streams_wait(CUcontext context);
 
+/* As streams_wait, and meanwhile blocks every launch of the process. */
+void streams_wait_to_free(CUcontext context);
+
+/* Whether any thread is blocked in a call. */
+bool streams_have_waiters(void);
+
+/* Waits for the context's streams, and destroys them and its events. A later use of one aborts. */
+void streams_reset(CUcontext context);
+
 /* Invalidates every graph capture under way. Returns whether there was any. */
 bool streams_invalidate_captures(void);
 
 /* memory.c */
 
-/* Where the CPU can reach these device bytes, or NULL if no single allocation has them all. */
-uint8_t *memory_backing(CUdeviceptr address, size_t size);
+/* Frees the GPU's allocations, and unpins what was pinned in its context. */
+void memory_reset(int ordinal);
 
 /* Whether the descriptor came from an export of exactly this range. */
 bool memory_is_export(int file, CUdeviceptr address, size_t size);

@@ -56,7 +56,7 @@ static CUresult replace_range(uintptr_t start, struct range range)
     return CUDA_SUCCESS;
 }
 
-uint8_t *memory_backing(CUdeviceptr address, size_t size)
+uint8_t *standin_backing(CUdeviceptr address, size_t size)
 {
     struct range range = find_range(address, size);
     return range.backing ? range.backing + (address - range.start) : NULL;
@@ -71,6 +71,7 @@ static size_t half_size(size_t size)
 
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 {
+    TRY(begin_call());
     CUcontext context;
     TRY(context_for_unsafe_call(&context));
     REQUIRE(!standin.largest_allocation || bytesize <= standin.largest_allocation,
@@ -85,20 +86,39 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
         0, (struct range){*dptr, bytesize, mapping + half + MISALIGNMENT, context->ordinal});
 }
 
+static CUresult remove_range(struct range range)
+{
+    TRY(replace_range(range.start, (struct range){0}));
+    if (range.backing)
+        munmap(range.backing - MISALIGNMENT - half_size(range.size), 2 * half_size(range.size));
+    return CUDA_SUCCESS;
+}
+
+void memory_reset(int ordinal)
+{
+    for (size_t i = 0; i < MAX_RANGES; i++) {
+        pthread_mutex_lock(&lock);
+        struct range range = ranges[i];
+        pthread_mutex_unlock(&lock);
+        if (range.start && range.ordinal == ordinal)
+            remove_range(range);
+    }
+}
+
 CUresult cuMemFree(CUdeviceptr dptr)
 {
+    TRY(begin_call());
     CUcontext context;
     TRY(context_for_unsafe_call(&context));
-    streams_wait(context);
+    streams_wait_to_free(context);
     struct range range = find_range(dptr, 1);
-    REQUIRE(range.backing, CUDA_ERROR_INVALID_VALUE);
-    TRY(replace_range(dptr, (struct range){0}));
-    munmap(range.backing - MISALIGNMENT - half_size(range.size), 2 * half_size(range.size));
-    return CUDA_SUCCESS;
+    REQUIRE(range.backing && range.start == dptr, CUDA_ERROR_INVALID_VALUE);
+    return remove_range(range);
 }
 
 CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
 {
+    TRY(begin_call());
     CUcontext context;
     TRY(context_for_unsafe_call(&context));
     REQUIRE(!standin.cannot_pin, CUDA_ERROR_OUT_OF_MEMORY);
@@ -109,15 +129,17 @@ CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
 
 CUresult cuMemHostUnregister(void *p)
 {
+    TRY(begin_call());
     CUcontext context;
     TRY(context_for_unsafe_call(&context));
-    streams_wait(context);
+    streams_wait_to_free(context);
     return replace_range((uintptr_t)p, (struct range){0});
 }
 
 CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *attributes,
                                 void **data, CUdeviceptr ptr)
 {
+    TRY(begin_call());
     struct range range = find_range(ptr, 1);
     unsigned type = range.backing ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
     for (unsigned i = 0; i < numAttributes; i++) {
@@ -133,7 +155,8 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *att
 
 CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr ptr)
 {
-    REQUIRE(value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && memory_backing(ptr, 1),
+    TRY(begin_call());
+    REQUIRE(value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && standin_backing(ptr, 1),
             CUDA_ERROR_INVALID_VALUE);
     return CUDA_SUCCESS;
 }
@@ -141,6 +164,7 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr dptr, size_t size,
                                        CUmemRangeHandleType handleType, unsigned long long flags)
 {
+    TRY(begin_call());
     CUcontext context;
     TRY(current_context(&context));
     REQUIRE(!standin.cannot_export, CUDA_ERROR_NOT_SUPPORTED);
@@ -168,7 +192,8 @@ bool memory_is_export(int file, CUdeviceptr address, size_t size)
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
                            CUstream hStream)
 {
-    uint8_t *target = memory_backing(dstDevice, ByteCount);
+    TRY(begin_call());
+    uint8_t *target = standin_backing(dstDevice, ByteCount);
     REQUIRE(target, CUDA_ERROR_INVALID_VALUE);
     uint8_t *staged = malloc(ByteCount);
     REQUIRE(staged, CUDA_ERROR_OUT_OF_MEMORY);
@@ -191,8 +216,8 @@ static CUresult copy_from_device(const CUDA_MEMCPY3D *copy, CUstream stream)
     bool to_host = copy->dstMemoryType == CU_MEMORYTYPE_HOST;
     size_t target_size = bytes_spanned(copy, copy->dstPitch);
     struct transfer transfer = {
-        to_host ? copy->dstHost : memory_backing(copy->dstDevice, target_size),
-        memory_backing(copy->srcDevice, bytes_spanned(copy, copy->srcPitch)),
+        to_host ? copy->dstHost : standin_backing(copy->dstDevice, target_size),
+        standin_backing(copy->srcDevice, bytes_spanned(copy, copy->srcPitch)),
         copy->WidthInBytes,
         copy->Height,
         copy->dstPitch,
@@ -209,6 +234,7 @@ static CUresult copy_from_device(const CUDA_MEMCPY3D *copy, CUstream stream)
 
 CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream)
 {
+    TRY(begin_call());
     CUDA_MEMCPY3D copy = {.srcDevice = srcDevice,
                           .dstMemoryType = CU_MEMORYTYPE_HOST,
                           .dstHost = dstHost,
@@ -220,6 +246,7 @@ CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCoun
 CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount,
                            CUstream hStream)
 {
+    TRY(begin_call());
     CUDA_MEMCPY3D copy = {
         .srcDevice = srcDevice, .dstDevice = dstDevice, .WidthInBytes = ByteCount, .Height = 1};
     return copy_from_device(&copy, hStream);
@@ -227,6 +254,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t 
 
 CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *pCopy, CUstream hStream)
 {
+    TRY(begin_call());
     REQUIRE(pCopy->Depth == 1 && pCopy->srcMemoryType == CU_MEMORYTYPE_DEVICE,
             CUDA_ERROR_NOT_SUPPORTED);
     REQUIRE(!pCopy->srcLOD && !pCopy->dstLOD && !pCopy->reserved0 && !pCopy->reserved1,

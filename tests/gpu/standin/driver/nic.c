@@ -32,7 +32,7 @@ static struct ibv_mr *register_device(enum nic_support support, struct ibv_pd *d
         return NULL;
     }
     standin.registrations++;
-    void *bytes = memory_backing(address, size);
+    void *bytes = standin_backing(address, size);
     if (support == NIC_CORRUPTS)
         bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return register_at(domain, bytes, size, support == NIC_FAULTS ? address + size : address,
@@ -58,7 +58,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
                                 unsigned access)
 {
-    if (standin.peermem == NIC_REFUSES || !memory_backing((uintptr_t)addr, length))
+    if (standin.peermem == NIC_REFUSES || !standin_backing((uintptr_t)addr, length))
         return register_at(pd, addr, length, iova, access);
     return register_device(standin.peermem, pd, iova, length, access);
 }

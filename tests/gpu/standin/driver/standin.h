@@ -3,13 +3,15 @@
  * It has two GPUs. Their pointers fault on the CPU. Each stream runs its work after a delay, on a
  * thread of its own, and an event completes only after that work. It refuses what the driver
  * refuses: a call with no context, an event from another context, a misaligned export, a bad pitch.
- * A call that would invalidate a graph capture does so. Loaded ahead of libibverbs, the stand-in
- * also lets a real RDMA device read its memory, as GPUDirect would. */
+ * A call that would invalidate a graph capture does so. Freeing or unpinning memory waits for every
+ * stream of the context, and until then no thread can launch work on any GPU. Loaded ahead of
+ * libibverbs, the stand-in also lets a real RDMA device read its memory, as GPUDirect would. */
 #ifndef TESTS_CUDA_STANDIN_H
 #define TESTS_CUDA_STANDIN_H
 
 #include <cuda.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 enum { STANDIN_GPUS = 2 };
 
@@ -30,6 +32,13 @@ extern struct standin {
     size_t bar1_size;               /* the largest registration, or 0 for any */
     size_t largest_allocation;      /* or 0 for any */
     _Atomic int copies_until_error; /* the nth asynchronous copy from now is refused */
+    /* A GPU runs the work of all its streams in the order given, as under
+     * CUDA_DEVICE_MAX_CONNECTIONS=1. */
+    _Atomic bool one_hardware_queue;
+    /* If not 0, the driver is torn down at exit, which takes this long. That follows the exit
+     * handlers that were registered after the first cuInit. Another thread that is in a call then,
+     * or makes one, kills the process with SIGSEGV. */
+    _Atomic int teardown_ms;
 
     _Atomic size_t bytes_to_host;
     _Atomic size_t copies;
@@ -37,7 +46,14 @@ extern struct standin {
     _Atomic size_t releases;
     _Atomic size_t waits; /* calls that waited for a stream */
     _Atomic size_t registrations;
+    _Atomic size_t frees_waiting; /* calls that free or unpin memory, and wait for a stream now */
 } standin;
+
+/* How many calls this thread has made to the driver. */
+size_t standin_calls(void);
+
+/* Where the CPU can reach these device bytes, or NULL if no single allocation has them all. */
+uint8_t *standin_backing(CUdeviceptr address, size_t size);
 
 /* A context other than the GPU's primary one, as from cuCtxCreate, with its own default stream. */
 CUcontext standin_second_context(int ordinal);

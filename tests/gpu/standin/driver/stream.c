@@ -1,5 +1,6 @@
 /* Streams, events and graph capture. One lock guards them all. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +10,8 @@ enum { WORK_DELAY_NS = 300 * 1000 };
 
 struct work {
     struct work *next;
-    enum { TRANSFER, HOLD, CRASH } kind;
+    enum { TRANSFER, HOLD, CRASH, MARK } kind;
+    uint64_t serial; /* counts the work of all streams */
     struct transfer transfer;
 };
 
@@ -17,6 +19,7 @@ struct CUstream_st {
     CUstream next;
     CUcontext context;
     bool destroyed;
+    bool was_reset;
     struct work *first, *last;
     uint64_t submitted, completed;
     int releases;
@@ -24,7 +27,9 @@ struct CUstream_st {
 };
 
 struct CUevent_st {
+    CUevent next;
     CUcontext context;
+    _Atomic bool destroyed;
     CUstream stream; /* NULL until it is recorded */
     uint64_t after;
 };
@@ -32,7 +37,17 @@ struct CUevent_st {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static CUstream streams;
+static CUevent events;
 static bool queries_block;
+static uint64_t last_serial;
+static int waiting_callers;
+
+/* The driver does not check handles: the use of one that is gone may do anything. */
+static void abort_if(bool is_gone)
+{
+    if (is_gone)
+        abort();
+}
 
 static void broadcast_and_unlock(void)
 {
@@ -40,10 +55,38 @@ static void broadcast_and_unlock(void)
     pthread_mutex_unlock(&lock);
 }
 
+/* Blocks a caller of the driver until something changes, with the lock held. */
+static void wait_in_call(void)
+{
+    waiting_callers++;
+    pthread_cond_wait(&changed, &lock);
+    waiting_callers--;
+}
+
+bool streams_have_waiters(void)
+{
+    pthread_mutex_lock(&lock);
+    bool any = waiting_callers > 0;
+    pthread_mutex_unlock(&lock);
+    return any;
+}
+
+/* Whether another stream of the same GPU has older work than this one's first. */
+static bool is_behind_another_stream(CUstream stream)
+{
+    for (CUstream other = streams; other; other = other->next)
+        if (other->context->ordinal == stream->context->ordinal && other->first &&
+            other->first->serial < stream->first->serial)
+            return true;
+    return false;
+}
+
 /* Does one copy or kernel, with the lock held. */
 static void perform_work(CUstream stream, struct work *work)
 {
     const struct transfer *transfer = &work->transfer;
+    while (standin.one_hardware_queue && is_behind_another_stream(stream))
+        pthread_cond_wait(&changed, &lock);
     if (work->kind == CRASH)
         stream->context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
     while (work->kind == HOLD && stream->releases == 0)
@@ -74,8 +117,8 @@ static void *run_stream(void *argument)
             perform_work(stream, work);
             stream->first = work->next;
             free(work);
+            pthread_cond_broadcast(&changed);
         }
-        pthread_cond_broadcast(&changed);
     }
     pthread_mutex_unlock(&lock);
     return NULL;
@@ -109,6 +152,7 @@ static CUresult resolve_stream(CUstream *stream)
             *own = stream_new(context);
         *stream = *own;
     }
+    abort_if((*stream)->was_reset);
     bool destroyed = (*stream)->destroyed;
     pthread_mutex_unlock(&lock);
     return destroyed ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS;
@@ -125,6 +169,9 @@ static CUresult submit_work(CUstream stream, struct work given)
     }
     *work = given;
     pthread_mutex_lock(&lock);
+    while (standin.frees_waiting)
+        wait_in_call();
+    work->serial = ++last_serial;
     *(stream->first ? &stream->last->next : &stream->first) = work;
     stream->last = work;
     stream->submitted++;
@@ -163,18 +210,52 @@ void standin_block_queries(bool blocked)
     broadcast_and_unlock();
 }
 
-void streams_wait(CUcontext context)
+/* Waits, with the lock held, until every stream of the context is idle. */
+static void wait_until_idle(CUcontext context)
 {
     standin.waits++;
-    pthread_mutex_lock(&lock);
     for (CUstream stream = streams; stream; stream = stream->next)
         while (stream->context == context && stream->first)
-            pthread_cond_wait(&changed, &lock);
+            wait_in_call();
+}
+
+void streams_wait(CUcontext context)
+{
+    pthread_mutex_lock(&lock);
+    wait_until_idle(context);
     pthread_mutex_unlock(&lock);
+}
+
+void streams_wait_to_free(CUcontext context)
+{
+    pthread_mutex_lock(&lock);
+    standin.frees_waiting++;
+    wait_until_idle(context);
+    standin.frees_waiting--;
+    broadcast_and_unlock();
+}
+
+void streams_reset(CUcontext context)
+{
+    pthread_mutex_lock(&lock);
+    wait_until_idle(context);
+    for (CUstream stream = streams; stream; stream = stream->next) {
+        if (stream->context != context)
+            continue;
+        standin.releases += !stream->destroyed && stream != context->default_stream &&
+                            stream != context->per_thread_stream;
+        stream->destroyed = stream->was_reset = true;
+    }
+    context->default_stream = context->per_thread_stream = NULL;
+    for (CUevent event = events; event; event = event->next)
+        if (event->context == context && !atomic_exchange(&event->destroyed, true))
+            standin.releases++;
+    broadcast_and_unlock();
 }
 
 CUresult cuCtxSynchronize(void)
 {
+    TRY(begin_call());
     CUcontext context;
     TRY(context_for_unsafe_call(&context));
     streams_wait(context);
@@ -183,6 +264,7 @@ CUresult cuCtxSynchronize(void)
 
 CUresult cuStreamCreate(CUstream *phStream, unsigned Flags)
 {
+    TRY(begin_call());
     CUcontext context;
     TRY(current_context(&context));
     /* How other streams wait for the default one is not modelled. */
@@ -196,7 +278,9 @@ CUresult cuStreamCreate(CUstream *phStream, unsigned Flags)
 
 CUresult cuStreamDestroy(CUstream hStream)
 {
+    TRY(begin_call());
     pthread_mutex_lock(&lock);
+    abort_if(hStream->was_reset);
     hStream->destroyed = true;
     broadcast_and_unlock();
     standin.releases++;
@@ -205,6 +289,7 @@ CUresult cuStreamDestroy(CUstream hStream)
 
 CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
 {
+    TRY(begin_call());
     TRY(resolve_stream(&hStream));
     *pctx = hStream->context;
     return CUDA_SUCCESS;
@@ -215,7 +300,7 @@ static CUresult query_progress(CUstream stream, const uint64_t *until)
 {
     pthread_mutex_lock(&lock);
     while (queries_block)
-        pthread_cond_wait(&changed, &lock);
+        wait_in_call();
     CUresult fault = stream->context->fault;
     bool done = stream->completed >= *until;
     pthread_mutex_unlock(&lock);
@@ -225,6 +310,7 @@ static CUresult query_progress(CUstream stream, const uint64_t *until)
 
 CUresult cuStreamQuery(CUstream hStream)
 {
+    TRY(begin_call());
     CUcontext context;
     TRY(context_for_unsafe_call(&context));
     TRY(resolve_stream(&hStream));
@@ -256,6 +342,7 @@ static CUstreamCaptureStatus exchange_capture(CUstream stream, CUstreamCaptureSt
 
 CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
 {
+    TRY(begin_call());
     REQUIRE(hStream && mode == CU_STREAM_CAPTURE_MODE_GLOBAL, CUDA_ERROR_NOT_SUPPORTED);
     exchange_capture(hStream, CU_STREAM_CAPTURE_STATUS_ACTIVE);
     return CUDA_SUCCESS;
@@ -263,6 +350,7 @@ CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
 
 CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
 {
+    TRY(begin_call());
     *phGraph = NULL;
     CUstreamCaptureStatus status = exchange_capture(hStream, CU_STREAM_CAPTURE_STATUS_NONE);
     return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? CUDA_SUCCESS
@@ -271,6 +359,7 @@ CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
 
 CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
 {
+    TRY(begin_call());
     TRY(resolve_stream(&hStream));
     *captureStatus = hStream->capture;
     return CUDA_SUCCESS;
@@ -278,28 +367,37 @@ CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureSta
 
 CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
 {
+    TRY(begin_call());
     CUcontext context;
     TRY(current_context(&context));
     REQUIRE(Flags == CU_EVENT_DISABLE_TIMING, CUDA_ERROR_NOT_SUPPORTED);
     *phEvent = calloc(1, sizeof **phEvent);
     REQUIRE(*phEvent, CUDA_ERROR_OUT_OF_MEMORY);
-    (*phEvent)->context = context;
+    pthread_mutex_lock(&lock);
+    **phEvent = (struct CUevent_st){.next = events, .context = context};
+    events = *phEvent;
+    pthread_mutex_unlock(&lock);
     standin.acquisitions++;
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent hEvent)
 {
-    free(hEvent);
+    TRY(begin_call());
+    abort_if(atomic_exchange(&hEvent->destroyed, true));
     standin.releases++;
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 {
+    TRY(begin_call());
     TRY(resolve_stream(&hStream));
+    abort_if(hEvent->destroyed);
     REQUIRE(hEvent->context == hStream->context, CUDA_ERROR_INVALID_HANDLE);
     REQUIRE(!hStream->capture, CUDA_ERROR_CAPTURED_EVENT);
+    if (standin.one_hardware_queue)
+        TRY(submit_work(hStream, (struct work){.kind = MARK}));
     pthread_mutex_lock(&lock);
     hEvent->stream = hStream;
     hEvent->after = hStream->submitted;
@@ -309,7 +407,9 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 
 CUresult cuEventQuery(CUevent hEvent)
 {
+    TRY(begin_call());
     CUcontext context;
     TRY(context_for_unsafe_call(&context));
+    abort_if(hEvent->destroyed);
     return hEvent->stream ? query_progress(hEvent->stream, &hEvent->after) : CUDA_SUCCESS;
 }
