@@ -47,8 +47,23 @@ bool context_may_enlarge_segments(void)
     return !getenv("UCX_TCP_TX_SEG_SIZE") && !getenv("UCX_TCP_RX_SEG_SIZE");
 }
 
+/* Fails if the UCX that is loaded lacks SRD, EFA's reliable transport. */
+static int check_release_for_efa(struct muster_error *error)
+{
+    unsigned major, minor, release;
+    ucp_get_version(&major, &minor, &release);
+    if (UCP_VERSION(major, minor) >= UCP_VERSION(1, 19))
+        return 0;
+    return FAIL(error, MUSTER_E_UNSUPPORTED,
+                "EFA needs UCX 1.19 or later, and libucp.so.0 is of %u.%u.%u; put a later one on "
+                "LD_LIBRARY_PATH",
+                major, minor, release);
+}
+
 int context_open(const struct ucx_devices *devices, ucp_context_h *out, struct muster_error *error)
 {
+    if (devices->efa)
+        TRY(check_release_for_efa(error));
     ucp_config_t *config;
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);
     if (status != UCS_OK)

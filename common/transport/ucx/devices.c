@@ -11,6 +11,12 @@ static bool is_hardware(const struct rdma_port *port)
     return strncmp(port->nic, "rxe", 3) != 0 && strncmp(port->nic, "siw", 3) != 0;
 }
 
+/* EFA is the one kind of NIC whose link layer Linux has no name for. */
+static bool is_efa(const struct rdma_port *port)
+{
+    return strcmp(port->link_layer, "Ethernet") != 0 && strcmp(port->link_layer, "InfiniBand") != 0;
+}
+
 /* Whether a list with commas has `name` as an item. */
 static bool list_has(const char *list, const char *name)
 {
@@ -47,6 +53,7 @@ static void add_if_active(struct ucx_devices *devices, const struct rdma_port *p
                          port->number) >= room)
         devices->names[used] = '\0';
     devices->fabric = true;
+    devices->efa |= is_efa(port);
 }
 
 void ucx_devices_for(const char *sysfs, const char *interface, const char *wanted,

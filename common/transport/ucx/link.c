@@ -4,13 +4,32 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
+
+#include "common/transport/ucx/polling.h"
+
+/* The timer is not readable until the delay, which is positive and under a second, has passed. */
+static void set_timer(int timer, int64_t delay_ns)
+{
+    timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = delay_ns}, NULL);
+}
 
 void ucx_worker_signal(struct ucx_worker *worker)
 {
-    if (!worker->signalled)
-        ucp_worker_signal(worker->handle);
+    worker->active_at = clock_ns();
+    if (worker->signalled)
+        return;
     worker->signalled = true;
+    if (worker->polled)
+        set_timer(worker->fd, 1);
+    else
+        ucp_worker_signal(worker->handle);
+}
+
+void ucx_worker_poll_later(struct ucx_worker *worker, bool expects_event)
+{
+    set_timer(worker->fd, poll_delay_ns(expects_event, clock_ns() - worker->active_at));
 }
 
 void ucx_link_wake(struct ucx_link *ucx)

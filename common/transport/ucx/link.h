@@ -11,7 +11,9 @@
 struct ucx_worker {
     ucp_context_h context;
     ucp_worker_h handle;
-    int fd;              /* becomes readable when the worker, once armed, has events */
+    int fd;              /* readable when it is to be run: UCX's own descriptor, or a timer */
+    bool polled;         /* its lanes have no events, so `fd` is the timer */
+    int64_t active_at;   /* when it last had something to do, by clock_ns */
     bool signalled;      /* it is running, or will run again without a further signal */
     bool closes_sockets; /* its next progress may close a socket */
 };
@@ -19,6 +21,9 @@ struct ucx_worker {
 /* Makes the UCX worker's descriptor readable, so that it is run again. UCX needs that after any
  * operation is started, before the thread may sleep. */
 void ucx_worker_signal(struct ucx_worker *worker);
+
+/* Sets the timer of a polled UCX worker, which has just been run and had nothing left to do. */
+void ucx_worker_poll_later(struct ucx_worker *worker, bool expects_event);
 
 struct ucx_link;
 

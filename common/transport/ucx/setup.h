@@ -11,6 +11,7 @@ enum { UCX_DEVICE_LIST_BYTES = 1024 };
 struct ucx_devices {
     char names[UCX_DEVICE_LIST_BYTES]; /* as UCX_NET_DEVICES has them */
     bool fabric;         /* they are all RDMA ports, which leaves UCX's TCP transport no device */
+    bool efa;            /* one of them is on AWS EFA */
     bool large_segments; /* raise the size of UCX's TCP segments */
 };
 

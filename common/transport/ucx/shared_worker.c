@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "common/transport/ucx/context.h"
@@ -167,6 +168,12 @@ static int start_ucx_worker(struct shared_worker *shared, uint64_t client_id,
                             struct muster_error *error)
 {
     TRY(context_open(&shared->devices, &shared->worker.context, error));
+    if (shared->devices.efa) {
+        shared->worker.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+        if (shared->worker.fd < 0)
+            return FAIL_ERRNO(error, "cannot create a timer");
+        shared->worker.polled = true;
+    }
     /* Serialized, because links are closed by another thread when the aggregator stops. */
     const ucp_worker_params_t parameters = {
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_CLIENT_ID,
@@ -185,7 +192,7 @@ static int start_ucx_worker(struct shared_worker *shared, uint64_t client_id,
         ucp_worker_create(shared->worker.context, &parameters, &shared->worker.handle);
     if (status == UCS_OK && shared->listens)
         status = ucp_worker_set_am_recv_handler(shared->worker.handle, &handler);
-    if (status == UCS_OK)
+    if (status == UCS_OK && !shared->worker.polled)
         status = ucp_worker_get_efd(shared->worker.handle, &shared->worker.fd);
     if (status == UCS_OK && shared->listens && !shared->devices.fabric)
         status = start_listening(shared);
@@ -232,6 +239,8 @@ static void shared_worker_free(struct shared_worker *shared)
     free_closed_links(shared, true);
     if (shared->worker.context)
         ucp_cleanup(shared->worker.context);
+    if (shared->worker.polled)
+        close(shared->worker.fd);
     free(shared);
 }
 
@@ -333,14 +342,21 @@ void shared_worker_close_link(struct link *link)
 }
 
 /* Progresses the UCX worker, and the transfers of the link `driver`, until UCX is idle. It then
- * arms the UCX worker's descriptor for the next event, or fails `driver` if it cannot, and returns
- * true. Returns false if there is still work after ROUNDS_PER_DRIVE rounds. */
+ * arms the UCX worker's descriptor for the next event or poll, or fails `driver` if it cannot, and
+ * returns true. Returns false if there is still work after ROUNDS_PER_DRIVE rounds. */
 static bool run_until_armed(struct shared_worker *shared, struct ucx_link *driver)
 {
     for (int round = 0; round < ROUNDS_PER_DRIVE; round++) {
         driver->role->process_pieces(driver);
-        if (progress_ucx_worker(shared))
+        if (progress_ucx_worker(shared)) {
+            shared->worker.active_at = clock_ns();
             continue;
+        }
+        if (shared->worker.polled) {
+            /* The aggregator cannot know when a piece is on its way. */
+            ucx_worker_poll_later(&shared->worker, shared->listens || driver->operations > 0);
+            return true;
+        }
         ucs_status_t status = ucp_worker_arm(shared->worker.handle);
         if (status == UCS_ERR_BUSY)
             continue;

@@ -29,4 +29,13 @@ if(NOT MUSTER_SANITIZE)
   muster_test(ucx_reused_descriptors LABELS ucx TRANSPORT ucx
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/event_thread/reused_descriptors.sh
             $<TARGET_FILE:ucx_tests> $<TARGET_FILE:ucx_slow_close>)
+
+  add_library(ucx_mock_efa MODULE efa/mock.c)
+  target_link_libraries(ucx_mock_efa PRIVATE ${CMAKE_DL_LIBS})
+  add_executable(ucx_efa efa/efa.c)
+  target_link_libraries(ucx_efa PRIVATE harness)
+  muster_test(ucx_efa LABELS ucx TRANSPORT ucx
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/efa/on_mock.sh $<TARGET_FILE:ucx_mock_efa>
+            $<TARGET_FILE:ucx_efa> --jobs 2)
+  set_tests_properties(ucx_efa PROPERTIES SKIP_RETURN_CODE 77)
 endif()
