@@ -5,5 +5,5 @@ add_custom_command(OUTPUT assets.c
   DEPENDS embed.cmake ${dashboard} VERBATIM)
 
 muster_layer(USES server/job common/transport
-  SOURCES assets.c datasets.c jobs.c query.c repeats.c request.c results.c routes.c rows.c
-          totals.c)
+  SOURCES assets.c datasets.c jobs.c nics.c query.c repeats.c request.c results.c routes.c
+          rows.c totals.c)

@@ -6,7 +6,16 @@
 #include "server/admin/repeats.h"
 #include "server/job/aggregator.h"
 
+struct rdma_port;
+
 enum readiness { RECOVERING, READY, DRAINING };
+
+/* What was last seen of the first `count` ports in the aggregator's counters, in their order. */
+struct port_states {
+    int64_t stale_at;
+    size_t count;
+    char names[MAX_COUNTED_PORTS][16]; /* such as "active"; "" if the port is gone */
+};
 
 struct admin {
     struct aggregator *aggregator; /* not touched while it is recovering */
@@ -15,6 +24,10 @@ struct admin {
     uint64_t memory_budget;
     /* Optional: fills in the gauges that only the operating system knows. */
     void (*measure)(struct admin *admin, struct stats *stats);
+    /* Optional: lists the RDMA ports that workers may be given, whether they are up or not. There
+     * is room for MAX_RDMA_PORTS. */
+    size_t (*list_ports)(struct admin *admin, struct rdma_port *ports);
+    struct port_states port_states;
     int64_t held_ns; /* grows by the time that it holds a job's lock */
     struct repeats repeats;
 };

@@ -147,6 +147,18 @@ static size_t copy_workers(struct admin_request *request, const struct job *job,
     return count;
 }
 
+/* Writes the RDMA port at one end of a worker's link as two JSON members, which are null if there
+ * is none. */
+static void emit_port(struct emitter *out, const char *nic_key, const char *number_key,
+                      const struct port_name *port)
+{
+    emit_text(out, nic_key, null_if_empty(port->nic));
+    if (port->nic[0])
+        emit_integer(out, number_key, port->number);
+    else
+        emit_null(out, number_key);
+}
+
 /* Writes a worker's status and traffic as a JSON object. */
 static void emit_worker(struct admin_request *request, const struct worker_view *view)
 {
@@ -165,6 +177,9 @@ static void emit_worker(struct admin_request *request, const struct worker_view 
     emit_text(out, "state", states[worker->presence]);
     emit_text(out, "transport", null_if_empty(worker->transport));
     emit_text(out, "transport_notes", worker->transport_notes);
+    emit_port(out, "nic", "port", &worker->port);
+    emit_text(out, "gid", null_if_empty(worker->gid));
+    emit_port(out, "aggregator_nic", "aggregator_port", &worker->aggregator_port);
     emit_text(out, "gpu_path", null_if_empty(worker->gpu_path));
     emit_text(out, "gpu_notes", worker->gpu_notes);
     emit_unsigned(out, "pushes", view->traffic.total.pushes);
@@ -175,6 +190,7 @@ static void emit_worker(struct admin_request *request, const struct worker_view 
     emit_unsigned(out, "stalls", worker->stalls);
     emit_double(out, "stalled_seconds", (double)worker->stalled_ms / 1000);
     emit_unsigned(out, "reconnects", worker->reconnects);
+    emit_unsigned(out, "failovers", worker->failovers);
     admin_request_emit_age(request, "last_contact_seconds", view->contact_at);
     emit_object_end(out);
 }

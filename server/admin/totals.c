@@ -5,6 +5,7 @@
 
 #include "common/compute/budget.h"
 #include "common/transport/transport.h"
+#include "server/admin/nics.h"
 #include "server/admin/request.h"
 #include "server/job/session.h"
 
@@ -280,8 +281,10 @@ void series_to_prometheus(struct admin *admin, const char *job, int64_t now, str
             if (at->offset == job_series_offsets[i])
                 append_prometheus_jobs(out, at, jobs, job_count);
     }
-    if (known)
+    if (known) {
         append_prometheus_breakdowns(out, &totals);
+        nics_to_prometheus(admin, now, out);
+    }
     buffer_free(&collected);
 }
 
@@ -306,5 +309,6 @@ int route_totals(struct admin_request *request, struct muster_error *error)
             emit_integer(out, breakdowns[i].values[j], totals.workers[i][j]);
         emit_object_end(out);
     }
+    nics_emit(request->admin, request->now, out);
     return 0;
 }

@@ -6,11 +6,11 @@
 
 #include "common/base/base.h"
 
-enum { NIC_NAME_BYTES = 64, MAX_COUNTED_PORTS = 64 };
+enum { NIC_TEXT_BYTES = 64, MAX_COUNTED_PORTS = 64 };
 
 /* Any thread may add to these, with no lock. */
 struct port_counters {
-    char nic[NIC_NAME_BYTES];
+    char nic[NIC_TEXT_BYTES];
     int number;
     _Atomic uint64_t received_bytes;
     _Atomic uint64_t errors; /* links that failed after they had come up */

@@ -1,9 +1,7 @@
 #include "server/connection/downlink.h"
 
-#include <stdio.h>
-
 #include "server/connection/ingest.h"
-#include "server/job/job_lock.h"
+#include "server/connection/link_stats.h"
 #include "server/job/login.h"
 
 /* Queues a message to the worker about its current attempt to set up a data link. */
@@ -27,6 +25,7 @@ void downlink_close(struct connection *connection)
     link_ticket_cancel(&aggregator->registry, &connection->ticket);
     stream_close(link_ticket_take_stream(&aggregator->registry, &connection->ticket));
 
+    link_stats_closed(connection);
     connection_unwatch(connection);
     link->transport->close(link);
     connection->link = NULL;
@@ -108,12 +107,8 @@ int downlink_on_request(struct connection *connection, struct message *message,
  * the job's lock. */
 static void confirm_link(struct connection *connection)
 {
-    struct session *session = connection->session;
     connection->link_confirmed = true;
-    job_lock(session->job);
-    snprintf(session->worker->status.transport, PATH_NAME_BYTES, "%s",
-             connection->link->transport->name);
-    job_unlock(session->job);
+    link_stats_up(connection);
     send_link_message(connection, MESSAGE_LINKED, (struct link_message){0});
 }
 
@@ -148,6 +143,7 @@ int downlink_step(struct connection *connection, int64_t now, bool *more,
         status = ingest_frames(connection, now, more, &broken, error);
     if (!broken)
         return status;
+    link_stats_error(connection);
     drop_link(connection, error);
     return 0;
 }

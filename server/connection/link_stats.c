@@ -4,12 +4,29 @@
 
 #include "server/job/job_lock.h"
 
+static struct port_name name_of(const struct link_port *port)
+{
+    struct port_name name = {.number = port->number};
+    snprintf(name.nic, sizeof name.nic, "%s", port->nic);
+    return name;
+}
+
 void link_stats_up(struct connection *connection)
 {
+    const struct link *link = connection->link;
+    if (link->own_port.nic[0])
+        connection->port_counters = nic_counters_of(&connection->aggregator->nics,
+                                                    link->own_port.nic, link->own_port.number);
+    if (connection->port_counters)
+        connection->port_counters->links++;
+
     struct session *session = connection->session;
     job_lock(session->job);
-    snprintf(session->worker->status.transport, PATH_NAME_BYTES, "%s",
-             connection->link->transport->name);
+    struct worker_status *status = &session->worker->status;
+    snprintf(status->transport, sizeof status->transport, "%s", link->transport->name);
+    snprintf(status->gid, sizeof status->gid, "%s", link->peer_port.gid);
+    status->port = name_of(&link->peer_port);
+    status->aggregator_port = name_of(&link->own_port);
     job_unlock(session->job);
 }
 

@@ -5,12 +5,19 @@
 #define SERVER_LAUNCH_WORKER_INFO_H
 
 #include "common/wire/protocol.h"
+#include "server/base/nic_counters.h"
 #include "server/base/stats.h"
 #include "server/base/traffic.h"
 
 enum presence { WORKER_DISCONNECTED, WORKER_CONNECTED, WORKER_LEFT, WORKER_LOST };
 
-enum { HOST_BYTES = 64, PATH_NAME_BYTES = 16, NOTES_BYTES = 256 };
+enum { HOST_BYTES = 64, PATH_NAME_BYTES = 16, NOTES_BYTES = 256, GID_TEXT_BYTES = 46 };
+
+/* The RDMA port at one end of a link. */
+struct port_name {
+    char nic[NIC_TEXT_BYTES]; /* "" if there is none */
+    int number;
+};
 
 /* The part that can be copied under the job's lock. */
 struct worker_status {
@@ -18,8 +25,12 @@ struct worker_status {
     uint32_t pid;
     char host[HOST_BYTES];
     enum presence presence;
-    char transport[PATH_NAME_BYTES];
     uint64_t failovers;
+
+    /* Of its last link that came up. Its own port and GID are as it claims. */
+    char transport[PATH_NAME_BYTES];
+    struct port_name port, aggregator_port;
+    char gid[GID_TEXT_BYTES];
 
     /* From its last report. */
     char transport_notes[NOTES_BYTES];

@@ -23,7 +23,10 @@ def by_job(exposed, name):
 
 def test_the_manual_lists_every_series_and_no_other(server):
     rows = re.findall(r"^\| `(\w+)` \| (counter|gauge|JSON only) \|", MANUAL.read_text(), re.M)
-    exposed = re.findall(r"^# TYPE (\w+) (\w+)$", server.request("/metrics").text, re.M)
+    # Only a host with RDMA has the ports' series, which dashboard/test_nics.py checks.
+    exposed = re.findall(
+        r"^# TYPE (?!muster_nic_)(\w+) (\w+)$", server.request("/metrics").text, re.M
+    )
     assert sorted(exposed) == sorted(
         (f"muster_{name}{'_total' * (kind == 'counter')}", kind)
         for name, kind in rows

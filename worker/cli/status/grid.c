@@ -7,7 +7,7 @@
 #include "common/base/text.h"
 #include "worker/cli/status/status.h"
 
-enum { MAX_GRID_COLUMNS = 16, GAP = 2 };
+enum { MAX_GRID_COLUMNS = 20, GAP = 2 };
 
 /* A longer value shifts the rest of its own line, and does not widen the column. */
 enum { MAX_ALIGNED_WIDTH = 40 };
@@ -104,9 +104,23 @@ static const char *format_cell(struct buffer *cell, const struct grid_column *co
     return buffer_text(cell);
 }
 
-void grid_print(struct buffer *out, const struct grid_column *columns, size_t count,
+static bool column_applies(const struct grid_column *column, const json_t *items)
+{
+    for (size_t i = 0; column->only_with && i < json_array_size(items); i++)
+        if (member_number(json_array_get(items, i), column->only_with) != 0)
+            return true;
+    return !column->only_with;
+}
+
+void grid_print(struct buffer *out, const struct grid_column *all_columns, size_t all_count,
                 const json_t *items, size_t most)
 {
+    struct grid_column columns[MAX_GRID_COLUMNS];
+    size_t count = 0;
+    for (size_t i = 0; i < all_count; i++)
+        if (column_applies(&all_columns[i], items))
+            columns[count++] = all_columns[i];
+
     size_t shown = MIN(json_array_size(items), most);
     size_t widths[MAX_GRID_COLUMNS] = {0};
     struct buffer cell = {0};

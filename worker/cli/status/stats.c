@@ -3,12 +3,13 @@
 #include "worker/cli/status/status.h"
 
 /* Appends the text of `muster stats` for the fetched JSON: the aggregator's totals, tables of its
- * jobs and workers if there are any, and why workers fell back to slower paths. */
+ * RDMA ports, jobs and workers if there are any, and why workers fell back to slower paths. */
 static void format_stats(struct buffer *out, const json_t *document)
 {
     const json_t *jobs = json_object_get(document, "jobs");
     const json_t *workers = json_object_get(document, "workers");
     format_totals(out, json_object_get(document, "totals"));
+    format_nics_table(out, json_object_get(document, "totals"));
     if (json_array_size(jobs)) {
         buffer_printf(out, "\n");
         format_jobs_table(out, jobs);

@@ -60,6 +60,7 @@ struct grid_column {
     const char *key;
     cell_formatter *format;
     bool right_aligned;
+    const char *only_with; /* if set, it is left out unless an item has this number, and not 0 */
 };
 
 /* Appends a table with a line of headings and a line for each of up to `most` items, and says how
@@ -72,6 +73,9 @@ size_t bytes_within_width(const char *line, size_t size, size_t width);
 
 /* Appends the aggregator's totals of rows, datasets, workers and memory, as text for a person. */
 void format_totals(struct buffer *out, const json_t *totals);
+
+/* Appends a blank line and a text table of the aggregator's RDMA ports, if its totals list any. */
+void format_nics_table(struct buffer *out, const json_t *totals);
 
 /* Appends a text table of the API's list of jobs. */
 void format_jobs_table(struct buffer *out, const json_t *jobs);

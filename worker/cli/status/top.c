@@ -75,11 +75,13 @@ static size_t table_lines_left(struct buffer *text, size_t height)
     return height > used ? height - used : 1;
 }
 
-/* Appends the totals and the tables of datasets and workers, shortened to fit `height` lines. */
+/* Appends the totals and the tables of ports, datasets and workers, shortened to fit `height`
+ * lines. */
 static void format_snapshot(struct buffer *out, const json_t *document, size_t height)
 {
     const json_t *datasets = json_object_get(document, "datasets");
     format_totals(out, json_object_get(document, "totals"));
+    format_nics_table(out, json_object_get(document, "totals"));
     size_t lines_left = table_lines_left(out, height);
     buffer_printf(out, "\n");
     if (json_array_size(datasets))

@@ -35,8 +35,24 @@ void format_totals(struct buffer *out, const json_t *totals)
         "lost; stalls {stalls} ({stalled_seconds})\n"
         "Memory    {memory_used_bytes} of {memory_budget_bytes}; pinned {pinned_bytes}; disk "
         "{disk_used_bytes}, with {disk_free_bytes} free\n");
+    if (member_number(totals, "failovers") || json_array_size(json_object_get(totals, "nics")))
+        show_template(out, totals, "Links     failovers {failovers}, reconnects {reconnects}\n");
     if (!member_number(totals, "ready"))
         buffer_printf(out, "The aggregator is draining, and will stop.\n");
+}
+
+void format_nics_table(struct buffer *out, const json_t *totals)
+{
+    static const struct grid_column columns[] = {
+        {"NIC", "{nic}:{port}", show_template, LEFT}, {"STATE", "state", show_text, LEFT},
+        {"LINKS", "links", show_count, RIGHT},        {"BYTES", "received_bytes", show_size, RIGHT},
+        {"ERRORS", "errors", show_count, RIGHT},
+    };
+    const json_t *nics = json_object_get(totals, "nics");
+    if (!json_array_size(nics))
+        return;
+    buffer_printf(out, "\n");
+    grid_print(out, columns, COUNT_OF(columns), nics, SIZE_MAX);
 }
 
 void format_jobs_table(struct buffer *out, const json_t *jobs)
@@ -54,6 +70,15 @@ void format_jobs_table(struct buffer *out, const json_t *jobs)
     grid_print(out, columns, COUNT_OF(columns), jobs, SIZE_MAX);
 }
 
+/* Appends the RDMA ports at the worker's and the aggregator's ends of a worker's link, or "-" if it
+ * has no member `key`. */
+static void show_ports(struct buffer *out, const json_t *worker, const char *key)
+{
+    show_template(out, worker,
+                  member_number(worker, key) ? "{nic}:{port} -> {aggregator_nic}:{aggregator_port}"
+                                             : "-");
+}
+
 void format_workers_table(struct buffer *out, const json_t *workers, size_t most)
 {
     static const struct grid_column columns[] = {
@@ -63,13 +88,16 @@ void format_workers_table(struct buffer *out, const json_t *workers, size_t most
         {"HOST", "host", show_text, LEFT},
         {"STATE", "state", show_text, LEFT},
         {"TRANSPORT", "transport", show_text, LEFT},
+        {"NICS", "aggregator_port", show_ports, LEFT, "aggregator_port"},
         {"GPU", "gpu_path", show_text, LEFT},
         {"ROWS", "rows", show_count, RIGHT},
         {"ROWS/S", "rows_per_second", show_count, RIGHT},
         {"STALLS", "stalls", show_count, RIGHT},
+        {"FAILOVERS", "failovers", show_count, RIGHT, "failovers"},
         {"HEARD", "last_contact_seconds", show_duration, RIGHT},
         {"BYTES", "bytes", show_size, RIGHT},
         {"PID", "pid", show_count, RIGHT},
+        {"GID", "gid", show_text, LEFT, "aggregator_port"},
     };
     grid_print(out, columns, COUNT_OF(columns), workers, most);
 }
