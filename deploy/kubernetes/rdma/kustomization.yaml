@@ -1,12 +1,11 @@
-# The aggregator on the host's network, with its RDMA devices. A worker must know its address on
-# the RDMA network, so it keeps to one node:
+# The aggregator with an RDMA device, on the host's network. This suits any RDMA network: RoCE and
+# iWARP take their addresses from the host's interfaces.
 #
-#   kubectl label node NODE muster/aggregator=true
 #   kubectl apply -k deploy/kubernetes/rdma
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - ../base
+  - ../infiniband
 patches:
   - patch: |
       apiVersion: apps/v1
@@ -18,13 +17,14 @@ patches:
           spec:
             hostNetwork: true
             dnsPolicy: ClusterFirstWithHostNet
-            nodeSelector:
-              muster/aggregator: "true"
-            containers:
-              - name: aggregator
-                resources:
-                  limits:
-                    rdma/hca: 1 # your RDMA device plugin's name for them
+            affinity:
+              nodeAffinity:
+                # kubectl label node NODE muster/aggregator=true
+                preferredDuringSchedulingIgnoredDuringExecution:
+                  - weight: 100
+                    preference:
+                      matchExpressions:
+                        - {key: muster/aggregator, operator: In, values: ["true"]}
   # Kubernetes does not define what a policy does to a pod on the host's network.
   - patch: |
       $patch: delete

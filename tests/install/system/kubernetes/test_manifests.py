@@ -102,15 +102,49 @@ def test_another_namespace_reaches_only_the_port_that_it_is_labelled_for(sh, clu
     assert ports_open_to(cluster, pod) == {7117}
 
 
+def pods_with_rdma(cluster, overlay):
+    """Applies an overlay and its example, and returns their pods, which must each ask for a device.
+    The ranks must find the aggregator by its Service, on whichever node it is."""
+    cluster.apply(overlay)
+    cluster.apply(f"example-{overlay}")
+    aggregators, ranks = cluster.pods(AGGREGATOR, 1), cluster.pods(RANKS, 4)
+    for pod in aggregators + ranks:
+        (spec,) = pod["spec"]["containers"]
+        assert set(spec["resources"]["limits"]) == {"memory", "rdma/hca"}
+        assert spec["resources"]["requests"]["rdma/hca"] == "1"
+        assert spec["image"].startswith("muster:")
+        assert "nodeSelector" not in pod["spec"]
+    (service,) = cluster.get("services")
+    address = {"name": "MUSTER_ADDRESS", "value": f"{service['metadata']['name']}:7117"}
+    assert address in ranks[0]["spec"]["containers"][0]["env"]
+    return aggregators + ranks
+
+
+def test_the_infiniband_overlays_add_a_device_and_stay_restricted(cluster):
+    cluster.make_namespace("infiniband", security="restricted")
+    pods = pods_with_rdma(cluster, "infiniband")
+    assert ports_open_to(cluster, pods[-1]) == {7117}
+
+
+def test_the_overlays_comment_attaches_a_second_network(cluster):
+    cluster.make_namespace("attached", security="restricted")
+    paths = cluster.manifests.glob("*infiniband/kustomization.yaml")
+    texts = {path: path.read_text() for path in paths}
+    for path, text in texts.items():
+        path.write_text(text.replace("# metadata:", "metadata:"))
+    try:
+        for pod in pods_with_rdma(cluster, "infiniband"):
+            assert pod["metadata"]["annotations"]["k8s.v1.cni.cncf.io/networks"] == "rdma-network"
+    finally:
+        for path, text in texts.items():
+            path.write_text(text)
+
+
 def test_the_rdma_overlays_give_pods_the_devices_and_the_hosts_network(cluster):
     cluster.make_namespace("rdma", security="privileged")
-    cluster.apply("rdma")
-    cluster.apply("example-rdma")
-    for pod in cluster.pods(AGGREGATOR, 1) + cluster.pods(RANKS, 4):
-        (spec,) = pod["spec"]["containers"]
+    for pod in pods_with_rdma(cluster, "rdma"):
         assert pod["spec"]["hostNetwork"]
-        assert set(spec["resources"]["limits"]) == {"memory", "rdma/hca"}
-        assert spec["image"].startswith("muster:")
+        assert pod["spec"]["dnsPolicy"] == "ClusterFirstWithHostNet"
     assert cluster.get("networkpolicies") == []
 
 
