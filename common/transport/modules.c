@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/transport/topology.h"
+#include "common/transport/ports.h"
 #include "common/transport/ucx/setup.h"
 
 enum { MODULE_PATH_BYTES = PATH_MAX + 128 };
@@ -96,30 +96,26 @@ int module_load(const char *name, const struct transport **out, const char **cur
     return MUSTER_E_UNSUPPORTED;
 }
 
-/* The transport that `auto` would take for this host's RDMA ports, or NULL if there is none. It
- * takes none for an Ethernet port with no address, as a cloud's accelerated NIC may be. */
-static const char *transport_for_ports(void)
+/* The transport that this host's RDMA ports are meant for, or NULL if there is none. An Ethernet
+ * port with no address does not count, since a cloud's accelerated NIC looks so. */
+static const char *transport_for_ports(const struct rdma_settings *settings)
 {
-    /* A container sees its host's ports in /sys even if it has not been given them. */
-    if (access("/dev/infiniband", F_OK) != 0)
-        return NULL;
     struct rdma_port ports[MAX_RDMA_PORTS];
-    size_t count = topology_ports("/sys", ports);
-    bool any_needs_no_address = false;
+    size_t count = ports_list("/sys", settings, NULL, ports);
+    bool has_other_fabric = false;
     for (const struct rdma_port *port = ports; port < ports + count; port++) {
-        struct address address;
-        if (!port_is_active(port))
-            continue;
-        if (port_address(port, AF_UNSPEC, &address))
+        if (port->obstacle == PORT_USABLE && (port->kind == PORT_INFINIBAND || port->address.size))
             return "verbs";
-        any_needs_no_address |= strcmp(port->link_layer, "Ethernet") != 0;
+        has_other_fabric |= port->obstacle == PORT_NOT_VERBS;
     }
-    return any_needs_no_address && ucx_host_has_fabric() ? "ucx" : NULL;
+    return has_other_fabric && ucx_host_has_fabric() ? "ucx" : NULL;
 }
 
 int module_check_for_rdma(uint32_t allowed, struct muster_error *error)
 {
-    const char *name = transport_for_ports();
+    struct rdma_settings settings;
+    TRY(rdma_settings_load(&settings, error));
+    const char *name = transport_for_ports(&settings);
     char path[MODULE_PATH_BYTES];
     const char *cure;
     struct muster_error cause;

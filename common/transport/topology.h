@@ -1,64 +1,37 @@
-/* This machine's RDMA ports, and how far each is from a GPU, as sysfs tells it. */
+/* How far a GPU is from a NIC in the PCIe tree, as sysfs tells it. */
 #ifndef COMMON_TRANSPORT_TOPOLOGY_H
 #define COMMON_TRANSPORT_TOPOLOGY_H
 
-#include <net/if.h>
 #include <stdbool.h>
 
-#include "common/net/sockets.h"
-
-enum { MAX_RDMA_PORTS = 64 };
-
-struct rdma_port {
-    char nic[64];
-    int number;
-    char state[32];              /* "ACTIVE", "DOWN"... */
-    char link_layer[32];         /* "InfiniBand" or "Ethernet" */
-    char interface[IF_NAMESIZE]; /* that carries its IP addresses, or "" */
-};
-
-/* What PCIe traffic between a GPU and a NIC has to cross, nearest first. */
+/* What traffic between the two has to cross, nearest first, with NCCL's names and numbers. */
 enum distance {
-    DISTANCE_SWITCH,
-    DISTANCE_HOST_BRIDGE,
-    DISTANCE_NUMA_NODE,
-    DISTANCE_SYSTEM,
+    DISTANCE_LOC, /* nothing: no NIC is so near */
+    DISTANCE_PIX, /* one PCIe switch */
+    DISTANCE_PXB, /* several switches */
+    DISTANCE_PHB, /* the CPU, within a NUMA node */
+    DISTANCE_SYS, /* the link between NUMA nodes */
     DISTANCE_UNKNOWN,
 };
 
 /* The way through PCIe from a GPU to a NIC. */
-struct route {
+struct pcie_route {
     enum distance distance;
     int hops; /* tells apart the NICs under one tree of switches */
 };
 
-/* In each function `sysfs` is where that is mounted, and `gpu` a PCI address, in upper or lower
- * case. */
-
-/* Lists this machine's RDMA ports in order of name, and returns how many there are. `sysfs` is
- * normally "/sys". */
-size_t topology_ports(const char *sysfs, struct rdma_port ports[static MAX_RDMA_PORTS]);
-
-/* Whether the RDMA port's link is up, and can carry traffic. */
-bool port_is_active(const struct rdma_port *port);
-
-/* Finds an IP address of the RDMA port's interface that is not link-local and is of that family, or
- * of either for AF_UNSPEC. Returns whether there is one. */
-bool port_address(const struct rdma_port *port, int family, struct address *out);
-
-/* How far apart in the PCIe tree the GPU at PCI address `gpu` and the RDMA device named `nic` are.
+/* The route from the GPU at PCI address `gpu`, in upper or lower case, to the RDMA device `nic`.
+ * Its distance is unknown for a software NIC, and where a virtual machine hides the real tree.
  * `sysfs` is normally "/sys". */
-struct route topology_route(const char *sysfs, const char *gpu, const char *nic);
+struct pcie_route topology_route(const char *sysfs, const char *gpu, const char *nic);
 
-/* Whether PCIe route `a`, from a GPU to a NIC, is strictly shorter than `b`. */
-bool route_is_shorter(struct route a, struct route b);
+/* Whether route `a` is strictly shorter than `b`. */
+bool route_is_shorter(struct pcie_route a, struct pcie_route b);
+
+/* NCCL's word for the distance, such as "PIX", or "unknown". */
+const char *distance_name(enum distance distance);
 
 /* The distance as a phrase for messages, such as "under the same PCIe switch". */
 const char *distance_text(enum distance distance);
-
-/* Finds the RDMA port nearest in the PCIe tree to the GPU at PCI address `gpu`, among the active
- * ones that have an IP address of that family. Returns whether there is one. `sysfs` is normally
- * "/sys". */
-bool topology_nearest(const char *sysfs, const char *gpu, int family, struct rdma_port *out);
 
 #endif

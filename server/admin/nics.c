@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/transport/topology.h"
+#include "common/transport/ports.h"
 
 /* A driver may ask the NIC's firmware for a port's state, and anyone may ask for the totals. */
 enum { STATES_LAST_MS = 1000 };

@@ -10,6 +10,7 @@
 #include "common/base/random.h"
 #include "common/base/setting.h"
 #include "common/transport/modules.h"
+#include "common/transport/ports.h"
 #include "common/transport/set.h"
 #include "common/transport/ucx/setup.h"
 #include "server/base/log.h"
@@ -125,6 +126,9 @@ static int configure_transports(struct host *host, struct muster_error *error)
                             &named, error));
     struct transport_policy *policy = &host->transport_policy;
     policy->withheld = named ? ALL_TRANSPORTS & ~named : 0;
+    TRY(rdma_settings_load(&policy->rdma, error));
+    if (~policy->withheld & (transport_bit("verbs") | transport_bit("ucx")))
+        TRY(ports_check("/sys", &policy->rdma, error));
     if (ucx_host_has_fabric())
         return 0;
     policy->ucx_over_tcp = !host->embedded && named & transport_bit("ucx");

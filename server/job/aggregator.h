@@ -7,6 +7,7 @@
 
 #include "common/compute/pool.h"
 #include "common/token/token.h"
+#include "common/transport/rdma_settings.h"
 #include "common/wire/protocol.h"
 #include "server/base/hash_table.h"
 #include "server/base/lock.h"
@@ -42,6 +43,7 @@ struct policy {
 struct transport_policy {
     uint32_t withheld; /* the set of those that are not on offer */
     bool ucx_over_tcp; /* ucx runs over TCP, and not over RDMA */
+    struct rdma_settings rdma;
 };
 
 struct registry {

@@ -9,15 +9,19 @@
 #include <unistd.h>
 
 #include "common/base/setting.h"
-#include "common/transport/topology.h"
+#include "common/transport/ports.h"
 #include "server/base/log.h"
 
 #define RDMA_HOST "@rdma"
 
-enum { ACCEPT_WARNING_MS = 10000 };
+enum {
+    ACCEPT_WARNING_MS = 10000,
+    MAX_RDMA_ADDRESSES = MAX_ADDRESSES / 2, /* places are kept for a worker that is on no rail */
+};
 
 struct listening {
     const char *flag;
+    struct rdma_settings rdma;
     int sockets[MAX_ADDRESSES];
     size_t count;
     struct address offered[MAX_ADDRESSES];
@@ -39,17 +43,6 @@ static void add_offered_address(struct listening *listening, struct address addr
     address_set_port(&address, port);
     if (listening->offered_count < MAX_ADDRESSES && !is_offered(listening, &address))
         listening->offered[listening->offered_count++] = address;
-}
-
-/* Gives the IP address of each active RDMA port that has one of that family. Returns how many. */
-static size_t list_rdma_addresses(int family, struct address out[static MAX_RDMA_PORTS])
-{
-    struct rdma_port ports[MAX_RDMA_PORTS];
-    size_t port_count = topology_ports("/sys", ports);
-    size_t count = 0;
-    for (size_t i = 0; i < port_count; i++)
-        count += port_is_active(&ports[i]) && port_address(&ports[i], family, &out[count]);
-    return count;
 }
 
 /* Adds to the addresses that workers will be told that of each running network interface, with
@@ -77,10 +70,9 @@ static void offer_own_addresses(struct listening *listening, const struct addres
 {
     uint16_t port = address_port(wildcard);
     int family = wildcard->storage.ss_family == AF_INET ? AF_INET : AF_UNSPEC;
-    struct address rdma[MAX_RDMA_PORTS];
-    /* A place is kept for a worker that is on none of the rails. */
-    for (size_t i = 0, count = list_rdma_addresses(family, rdma); i < MIN(count, MAX_ADDRESSES / 2);
-         i++)
+    struct address rdma[MAX_RDMA_ADDRESSES];
+    size_t count = ports_addresses("/sys", &listening->rdma, family, rdma, COUNT_OF(rdma));
+    for (size_t i = 0; i < count; i++)
         add_offered_address(listening, rdma[i], port);
     offer_interface_addresses(listening, family, port);
     struct sockaddr_in loopback = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -170,9 +162,9 @@ static int listen_on_entry(struct listening *listening, const char *entry,
     if (!is_on_rdma(entry))
         return listen_on(listening, parsed.addresses[0], entry, error);
 
-    struct address rdma[MAX_RDMA_PORTS];
-    size_t count = list_rdma_addresses(AF_UNSPEC, rdma);
-    for (size_t i = 0; i < MIN(count, MAX_ADDRESSES / 2); i++) {
+    struct address rdma[MAX_RDMA_ADDRESSES];
+    size_t count = ports_addresses("/sys", &listening->rdma, AF_UNSPEC, rdma, COUNT_OF(rdma));
+    for (size_t i = 0; i < count; i++) {
         address_set_port(&rdma[i], address_port(&parsed.addresses[0]));
         if (!is_offered(listening, &rdma[i]))
             TRY(listen_on(listening, rdma[i], entry, error));
@@ -218,6 +210,7 @@ int listening_open(const char *wanted, const char *flag, int sockets[static MAX_
                    struct muster_error *error)
 {
     struct listening listening = {flag};
+    TRY(rdma_settings_load(&listening.rdma, error));
     int status = listen_on_all_entries(&listening, wanted, error);
     if (status != 0) {
         while (listening.count)

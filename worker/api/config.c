@@ -8,6 +8,7 @@
 #include "common/base/setting.h"
 #include "common/base/text.h"
 #include "common/token/given.h"
+#include "common/transport/ports.h"
 
 #define DEFAULT_RING_BYTES (16 * MIB)
 
@@ -96,6 +97,17 @@ static int load_transports(struct config *config, struct muster_error *error)
         if (left & transport_bit(*name))
             config->transports[count++] = *name;
     config->transports[count] = NULL;
+    return 0;
+}
+
+/* Sets config->rdma. What it names has to be on this host only if the worker may use RDMA, which a
+ * reader never does. */
+static int load_rdma(struct config *config, struct muster_error *error)
+{
+    TRY(rdma_settings_load(&config->rdma, error));
+    for (const char *const *name = config->transports; *name; name++)
+        if (transport_is_module(*name) && !config->options.reader)
+            return ports_check("/sys", &config->rdma, error);
     return 0;
 }
 
@@ -198,6 +210,7 @@ int config_load(struct config *config, const struct muster_options *given,
     TRY(load_token(config, error));
     TRY(load_gpudirect(config, error));
     TRY(load_transports(config, error));
+    TRY(load_rdma(config, error));
     TRY(load_rank(options, error));
     TRY(load_launch(config, error));
     TRY(load_ring_size(&options->ring_size, error));

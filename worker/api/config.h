@@ -7,6 +7,7 @@
 #include "common/base/launcher.h"
 #include "common/base/limits.h"
 #include "common/net/sockets.h"
+#include "common/transport/rdma_settings.h"
 #include "common/transport/set.h"
 #include "common/wire/protocol.h"
 #include "worker/cuda/staging.h"
@@ -23,6 +24,7 @@ struct config {
     char host[MAX_NAME_BYTES + 1];
     const char *transports[TRANSPORT_COUNT + 1]; /* to try, ending in NULL */
     enum gpudirect gpudirect;
+    struct rdma_settings rdma;
 };
 
 /* Fills in `config` from the caller's options, which may be NULL, the environment and the defaults,

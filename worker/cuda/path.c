@@ -1,7 +1,7 @@
 /* Chooses how a GPU's bytes reach the aggregator. What a machine says of itself is unreliable, so
  * each path is tried in turn, and counts only once a test write has arrived intact. */
 #include "common/base/random.h"
-#include "common/transport/topology.h"
+#include "common/transport/ports.h"
 #include "worker/cuda/gpu.h"
 
 enum {
@@ -56,14 +56,19 @@ static int move_to_nearest_nic(struct path_search *search)
     TRY(wait_for_link(search));
     struct uplink *uplink = search->uplink;
     const char *gpu = search->gpu->pci_address;
-    struct address aggregator;
-    struct rdma_port nearest;
-    if (socket_address(channel_descriptor(uplink->channel), true, &aggregator, NULL) != 0 ||
-        !topology_nearest("/sys", gpu, aggregator.storage.ss_family, &nearest) ||
-        !route_is_shorter(topology_route("/sys", gpu, nearest.nic),
-                          topology_route("/sys", gpu, uplink->link->nic)) ||
-        !port_address(&nearest, aggregator.storage.ss_family, &search->staging->source))
+    struct rdma_port ports[MAX_RDMA_PORTS], nearest = {0};
+    struct pcie_route shortest = topology_route("/sys", gpu, uplink->link->nic);
+    for (size_t i = 0, count = ports_list("/sys", &(struct rdma_settings){0}, NULL, ports);
+         i < count; i++) {
+        struct pcie_route route = topology_route("/sys", gpu, ports[i].nic);
+        if (ports[i].address.size && route_is_shorter(route, shortest)) {
+            nearest = ports[i];
+            shortest = route;
+        }
+    }
+    if (!nearest.address.size)
         return 0;
+    search->staging->source = nearest.address;
     uplink_close(uplink);
     uplink->source = &search->staging->source;
     TRY(wait_for_link(search));

@@ -60,7 +60,7 @@ void ucx_devices_for(const char *sysfs, const char *interface, const char *wante
                      struct ucx_devices *out)
 {
     struct rdma_port ports[MAX_RDMA_PORTS];
-    size_t count = topology_ports(sysfs, ports);
+    size_t count = ports_list(sysfs, &(struct rdma_settings){0}, NULL, ports);
     *out = (struct ucx_devices){0};
     for (size_t i = 0; i < count; i++)
         if (wanted[0] ? is_selected(&ports[i], wanted)
@@ -106,7 +106,8 @@ bool ucx_host_has_fabric(void)
     struct rdma_port ports[MAX_RDMA_PORTS];
     if (read_wanted_devices(wanted, NULL) != 0)
         return false;
-    for (size_t count = topology_ports("/sys", ports); count > 0; count--)
+    for (size_t count = ports_list("/sys", &(struct rdma_settings){0}, NULL, ports); count > 0;
+         count--)
         if (is_selected(&ports[count - 1], wanted[0] ? wanted : "all"))
             return true;
     return false;

@@ -2,7 +2,7 @@
 #ifndef COMMON_TRANSPORT_UCX_SETUP_H
 #define COMMON_TRANSPORT_UCX_SETUP_H
 
-#include "common/transport/topology.h"
+#include "common/transport/ports.h"
 
 enum { UCX_DEVICE_LIST_BYTES = 1024 };
 

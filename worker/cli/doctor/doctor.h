@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <muster/worker.h>
 
-#include "common/transport/topology.h"
+#include "common/transport/ports.h"
 
 enum verdict {
     VERDICT_OK,
@@ -19,6 +19,7 @@ enum { ROUND_TRIP_BYTES = 1 << 20 };
 struct doctor {
     json_t *findings; /* the list for --json, or NULL to print each finding at once */
     bool failed;
+    struct rdma_settings settings;
     struct rdma_port ports[MAX_RDMA_PORTS];
     size_t port_count;
     const char *address;

@@ -59,11 +59,20 @@ static void check_dma_buf(struct doctor *doctor, int ordinal, CUdevice device)
 /* Reports how far the GPU is from its nearest RDMA NIC in the PCIe tree, if there is a NIC. */
 static void check_nic_distance(struct doctor *doctor, int ordinal, const char *pci_address)
 {
-    struct rdma_port nearest;
-    if (!topology_nearest("/sys", pci_address, AF_UNSPEC, &nearest))
+    struct rdma_port nearest = {0};
+    struct pcie_route shortest = {DISTANCE_UNKNOWN};
+    for (size_t i = 0; i < doctor->port_count; i++) {
+        struct pcie_route route = topology_route("/sys", pci_address, doctor->ports[i].nic);
+        if (doctor->ports[i].obstacle == PORT_USABLE &&
+            (!nearest.number || route_is_shorter(route, shortest))) {
+            nearest = doctor->ports[i];
+            shortest = route;
+        }
+    }
+    if (!nearest.number)
         return;
-    enum distance distance = topology_route("/sys", pci_address, nearest.nic).distance;
-    bool near = distance == DISTANCE_SWITCH;
+    enum distance distance = shortest.distance;
+    bool near = distance <= DISTANCE_PXB;
     doctor_report(doctor, "distance", near ? VERDICT_OK : VERDICT_NOTE,
                   near ? NULL : "host memory may be the faster path; try MUSTER_GPUDIRECT=off",
                   "GPU %d's nearest NIC is %s, %s", ordinal, nearest.nic, distance_text(distance));

@@ -8,22 +8,20 @@
 /* A default ring or the largest window, and the queues beside it. */
 #define ENOUGH_LOCKED_BYTES (MAX_WINDOW_BYTES + MIB)
 
-/* Reports whether an RDMA port is active and has an IP address. */
+/* Reports an RDMA port's address, or why verbs cannot use it. */
 static void check_rdma_port(struct doctor *doctor, const struct rdma_port *port)
 {
-    struct address address;
-    if (!port_is_active(port)) {
-        doctor_report(doctor, "rdma", VERDICT_WARNING,
-                      "check its cable and `ip link`, and on InfiniBand the subnet manager",
-                      "%s port %d is %s", port->nic, port->number, port->state);
-    } else if (!port_address(port, AF_UNSPEC, &address)) {
-        doctor_report(doctor, "rdma", VERDICT_WARNING,
-                      "give its interface an address; on InfiniBand that is IPoIB's",
-                      "%s port %d is ACTIVE, but has no IP address, which rdma_cm needs", port->nic,
-                      port->number);
+    if (port->obstacle != PORT_USABLE) {
+        struct obstacle_text text = port_explain(port, &doctor->settings);
+        bool is_no_fault = port->obstacle == PORT_EXCLUDED || port->obstacle == PORT_NOT_VERBS;
+        doctor_report(doctor, "rdma", is_no_fault ? VERDICT_NOTE : VERDICT_WARNING, text.cure,
+                      "%s port %d %s", port->nic, port->number, text.cause);
+    } else if (port->address.size == 0) {
+        doctor_report(doctor, "rdma", VERDICT_OK, NULL, "%s port %d is ACTIVE (%s)", port->nic,
+                      port->number, port->link_layer);
     } else {
         char text[ADDRESS_TEXT_BYTES];
-        address_format(&address, text);
+        address_format(&port->address, text);
         *strrchr(text, ':') = '\0';
         doctor_report(doctor, "rdma", VERDICT_OK, NULL, "%s port %d is ACTIVE (%s), at %s on %s",
                       port->nic, port->number, port->link_layer, text, port->interface);
@@ -74,7 +72,8 @@ static void check_transport(struct doctor *doctor, const char *name)
 
 void doctor_check_machine(struct doctor *doctor)
 {
-    doctor->port_count = topology_ports("/sys", doctor->ports);
+    (void)rdma_settings_load(&doctor->settings, NULL);
+    doctor->port_count = ports_list("/sys", &doctor->settings, NULL, doctor->ports);
     for (size_t i = 0; i < doctor->port_count; i++)
         check_rdma_port(doctor, &doctor->ports[i]);
     if (doctor->port_count == 0)

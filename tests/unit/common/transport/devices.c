@@ -14,6 +14,7 @@ static void add_nic(const char *nic, const char *state, const char *layer, const
     snprintf(port, sizeof port, "class/infiniband/%s/ports/1", nic);
     mock_sysfs_write(port, "state", state);
     mock_sysfs_write(port, "link_layer", layer);
+    mock_sysfs_write(port, "gids/0", "fe80:0000:0000:0000:0000:0000:0000:0001");
     mock_sysfs_write(port, "gid_attrs/ndevs/0", interface);
 }
 

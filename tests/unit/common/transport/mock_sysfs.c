@@ -9,11 +9,14 @@
 #include "tests/support/c/expect.h"
 
 static char root[] = "/tmp/muster-sysfs-XXXXXX";
+static char sysfs[sizeof root + sizeof "/sys"];
 
 const char *mock_sysfs_create(void)
 {
     TRUE(mkdtemp(root));
-    return root;
+    snprintf(sysfs, sizeof sysfs, "%s/sys", root);
+    EQUAL(mkdir(sysfs, 0700), 0);
+    return sysfs;
 }
 
 /* nftw's callback: deletes one file or empty directory. */
@@ -31,7 +34,7 @@ void mock_sysfs_remove(void)
 const char *mock_sysfs_path(const char *directory, const char *name)
 {
     static char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s/%s", root, directory, name);
+    snprintf(path, sizeof path, "%s/%s/%s", sysfs, directory, name);
     for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         mkdir(path, 0700);

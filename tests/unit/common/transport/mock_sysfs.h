@@ -2,7 +2,7 @@
 #ifndef TESTS_UNIT_COMMON_TRANSPORT_MOCK_SYSFS_H
 #define TESTS_UNIT_COMMON_TRANSPORT_MOCK_SYSFS_H
 
-/* Creates the empty mock sysfs, and returns its path. */
+/* Creates the empty mock sysfs, and returns its path. "../dev" in it stands in for /dev. */
 const char *mock_sysfs_create(void);
 
 /* Deletes the mock sysfs, and all that is in it. */

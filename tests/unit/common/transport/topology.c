@@ -1,61 +1,74 @@
-#include <limits.h>
-#include <stdio.h>
-#include <unistd.h>
-
 #include "common/transport/topology.h"
+
+#include <stdio.h>
+
 #include "tests/support/c/expect.h"
-#include "tests/unit/common/transport/mock_sysfs.h"
+#include "tests/unit/common/transport/mock_node.h"
 
-#define GPU "0000:1B:00.0"
-
-/* Creates a PCI device on that NUMA node in the mock sysfs, and a symbolic link to it in
- * `directory`. */
-static void link_pci_device(const char *directory, const char *link, const char *device,
-                            const char *node)
+Test(topology, gives_a_training_node_the_distances_that_nccl_does)
 {
-    char target[PATH_MAX];
-    mock_sysfs_write(device, "numa_node", node);
-    snprintf(target, sizeof target, "%s", mock_sysfs_path(device, "."));
-    EQUAL(symlink(target, mock_sysfs_path(directory, link)), 0);
+    static const char *const expected[MOCK_GPUS] = {
+        "PIX PXB PHB PHB SYS SYS SYS SYS ", "PXB PIX PHB PHB SYS SYS SYS SYS ",
+        "PHB PHB PIX PXB SYS SYS SYS SYS ", "PHB PHB PXB PIX SYS SYS SYS SYS ",
+        "SYS SYS SYS SYS PIX PXB PHB PHB ", "SYS SYS SYS SYS PXB PIX PHB PHB ",
+        "SYS SYS SYS SYS PHB PHB PIX PXB ", "SYS SYS SYS SYS PHB PHB PXB PIX ",
+    };
+    const char *sysfs = mock_node_create(MOCK_INFINIBAND, 1);
+    for (int gpu = 0; gpu < MOCK_GPUS; gpu++) {
+        char row[128], nic[32];
+        for (int i = 0, used = 0; i < MOCK_GPUS; i++) {
+            snprintf(nic, sizeof nic, "mlx5_%d", i);
+            used += snprintf(row + used, sizeof row - (size_t)used, "%s ",
+                             distance_name(topology_route(sysfs, mock_gpus[gpu], nic).distance));
+        }
+        SAME_TEXT(row, expected[gpu]);
+    }
+    mock_sysfs_remove();
 }
 
-/* Adds an RDMA device with one port to the mock sysfs. Its interface is "lo", found as IPoIB's
- * is. */
-static void add_nic(const char *nic, const char *device, const char *node, const char *state)
-{
-    char directory[128];
-    snprintf(directory, sizeof directory, "class/infiniband/%s", nic);
-    link_pci_device(directory, "device", device, node);
-    mock_sysfs_write(directory, "ports/1/state", state);
-    mock_sysfs_write(device, "net/lo/dev_port", "0");
-}
-
-Test(topology, the_nearest_nic_is_the_active_one_that_shares_the_most_with_the_gpu)
+Test(topology, ranks_nics_by_what_they_share_with_the_gpu)
 {
     static const struct {
-        const char *nic, *device, *node;
+        const char *place;
+        int node;
         enum distance distance;
     } nearer_and_nearer[] = {
-        {"a", "devices/pci0000:97/root/nic", "1", DISTANCE_SYSTEM},
-        {"b", "devices/pci0000:3a/root/nic", "0", DISTANCE_NUMA_NODE},
-        {"c", "devices/pci0000:17/root2/nic", "0", DISTANCE_HOST_BRIDGE},
-        {"d", "devices/pci0000:17/root/up/other/nic", "0", DISTANCE_SWITCH},
-        {"e", "devices/pci0000:17/root/up/down/up/other/nic", "0", DISTANCE_SWITCH},
+        {"pci0000:97/root/a", 1, DISTANCE_SYS},
+        {"pci0000:17/root2/b", 0, DISTANCE_PHB},
+        {"pci0000:17/root/up/other/up/down/c", 0, DISTANCE_PXB},
+        {"pci0000:17/root/up/other/d", 0, DISTANCE_PXB},
+        {"pci0000:17/root/up/down/up/other/e", 0, DISTANCE_PIX},
     };
-    struct rdma_port nearest;
     const char *sysfs = mock_sysfs_create();
-    link_pci_device("bus/pci/devices", "0000:1b:00.0",
-                    "devices/pci0000:17/root/up/down/up/down/gpu", "0");
-    add_nic("down", "devices/pci0000:17/root/up/down/up/down/nic", "0", "1: DOWN");
-    TRUE(!topology_nearest(sysfs, GPU, AF_INET, &nearest));
+    mock_add_pci_device("pci0000:17/root/up/down/up/down/0000:1b:00.0", 0);
+    struct pcie_route last = topology_route(sysfs, "0000:1B:00.0", "absent");
+    EQUAL(last.distance, DISTANCE_UNKNOWN);
     for (size_t i = 0; i < COUNT_OF(nearer_and_nearer); i++) {
-        const char *nic = nearer_and_nearer[i].nic;
-        add_nic(nic, nearer_and_nearer[i].device, nearer_and_nearer[i].node, "4: ACTIVE");
-        EQUAL(topology_route(sysfs, GPU, nic).distance, nearer_and_nearer[i].distance);
-        TRUE(topology_nearest(sysfs, GPU, AF_INET, &nearest));
-        SAME_TEXT(nearest.nic, nic);
-        SAME_TEXT(nearest.interface, "lo");
+        const char *place = nearer_and_nearer[i].place, *nic = strrchr(place, '/') + 1;
+        mock_add_pci_device(place, nearer_and_nearer[i].node);
+        mock_add_nic(nic, place, "InfiniBand");
+        struct pcie_route route = topology_route(sysfs, "0000:1B:00.0", nic);
+        EQUAL(route.distance, nearer_and_nearer[i].distance);
+        TRUE(route_is_shorter(route, last) && !route_is_shorter(last, route));
+        last = route;
     }
-    EQUAL(topology_route(sysfs, GPU, "absent").distance, DISTANCE_UNKNOWN);
+    mock_sysfs_remove();
+}
+
+Test(topology, does_not_trust_the_tree_that_a_hypervisor_made)
+{
+    const char *sysfs = mock_sysfs_create();
+    mock_add_pci_device("pci0000:00/0000:00:02.0/0000:01:00.0", 0);
+    mock_add_pci_device("pci0000:00/0000:00:05.0", 0);
+    mock_add_nic("flat", "pci0000:00/0000:00:05.0", "InfiniBand");
+    mock_add_pci_device("pci0000:00/0000:00:03.0/0000:02:00.0", 0);
+    mock_add_nic("behind_a_port", "pci0000:00/0000:00:03.0/0000:02:00.0", "InfiniBand");
+    mock_add_nic("rxe0", NULL, "Ethernet");
+    EQUAL(topology_route(sysfs, "0000:01:00.0", "flat").distance, DISTANCE_UNKNOWN);
+    EQUAL(topology_route(sysfs, "0000:01:00.0", "rxe0").distance, DISTANCE_UNKNOWN);
+    mock_sysfs_write("devices/pci0000:00/0000:00:03.0", "vendor", "0x8086");
+    EQUAL(topology_route(sysfs, "0000:01:00.0", "behind_a_port").distance, DISTANCE_PHB);
+    mock_sysfs_write("devices/pci0000:00/0000:00:03.0", "vendor", "0x1b36");
+    EQUAL(topology_route(sysfs, "0000:01:00.0", "behind_a_port").distance, DISTANCE_UNKNOWN);
     mock_sysfs_remove();
 }

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "common/columns/batch.h"
-#include "common/transport/topology.h"
+#include "common/transport/ports.h"
 #include "server/admin/admin.h"
 #include "server/connection/link_stats.h"
 #include "tests/support/c/expect.h"
