@@ -52,6 +52,10 @@ static int find_functions(void *library, struct muster_error *error)
             !*slot)
             return fail_missing_function(functions[i].name, error);
     }
+    void **optional = (void **)&driver.StreamGetGreenCtx;
+    if (find("cuStreamGetGreenCtx", optional, 12040, CU_GET_PROC_ADDRESS_LEGACY_STREAM) !=
+        CUDA_SUCCESS)
+        *optional = NULL;
     return 0;
 }
 

@@ -41,6 +41,7 @@
     X(StreamQuery, 2000)                                                                           \
     X(StreamGetCtx, 9020)                                                                          \
     X(StreamIsCapturing, 10000)                                                                    \
+    X(StreamWaitEvent, 3020)                                                                       \
     X(EventCreate, 2000)                                                                           \
     X(EventDestroy, 4000)                                                                          \
     X(EventRecord, 2000)                                                                           \
@@ -50,6 +51,8 @@ struct driver {
 #define DRIVER_MEMBER(name, version) PFN_cu##name##_v##version name;
     DRIVER_FUNCTIONS(DRIVER_MEMBER)
 #undef DRIVER_MEMBER
+    /* NULL before CUDA 12.4. Older headers lack its type. */
+    CUresult (*StreamGetGreenCtx)(CUstream stream, void **green_context);
     int version; /* 12040 for 12.4 */
 };
 
@@ -65,6 +68,13 @@ int driver_load(struct muster_error *error);
 int driver_check(CUresult result, const char *what, struct muster_error *error);
 
 #define DRIVER_CALL(error, name, ...) driver_check(driver.name(__VA_ARGS__), "cu" #name, error)
+
+/* This thread's current CUDA context, or NULL. */
+static inline CUcontext driver_current_context(void)
+{
+    CUcontext current;
+    return driver.CtxGetCurrent(&current) == CUDA_SUCCESS ? current : NULL;
+}
 
 /* Restores the CUDA context that was current before this thread's last CtxPushCurrent. */
 static inline void driver_pop_context(void)

@@ -1,5 +1,5 @@
 if(MUSTER_CUDA_HEADERS)
-  set(sources copy.c enqueue.c gpu.c gpu_ring.c path.c poller.c release.c staging.c)
+  set(sources copy.c enqueue.c gpu.c gpu_ring.c path.c poller.c release.c staging.c streams.c)
 else()
   set(sources absent.c)
 endif()

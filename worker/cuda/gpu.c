@@ -39,6 +39,8 @@ void gpu_close(struct gpu *gpu)
     if (gpu_enter(gpu, &mode, NULL) == 0) {
         for (size_t i = 0; i < MAX_FENCES && gpu->events[i]; i++)
             driver.EventDestroy(gpu->events[i]);
+        if (gpu->relay)
+            driver.StreamDestroy(gpu->relay);
         if (gpu->allocation)
             driver.MemFree(gpu->allocation);
         gpu_leave(mode);
@@ -46,53 +48,6 @@ void gpu_close(struct gpu *gpu)
     driver.DevicePrimaryCtxRelease(gpu->device);
     buffer_free(&gpu->notes);
     free(gpu);
-}
-
-/* With the GPU's context current: fails if the stream is capturing a graph, or belongs to another
- * context. */
-static int check_stream_in_current_context(const struct gpu *gpu, CUstream stream,
-                                           struct muster_error *error)
-{
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUresult result = driver.StreamIsCapturing(stream, &capture);
-    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || capture != CU_STREAM_CAPTURE_STATUS_NONE)
-        return FAIL(error, MUSTER_E_INVALID,
-                    "cannot push while a CUDA graph is being captured, since a replay would not "
-                    "push again; push the graph's outputs after each replay");
-    TRY(driver_check(result, "cuStreamIsCapturing", error));
-    CUcontext owner;
-    TRY(DRIVER_CALL(error, StreamGetCtx, stream, &owner));
-    if (owner != gpu->context)
-        return FAIL(error, MUSTER_E_INVALID,
-                    "its stream is not of the primary context of GPU %d, where its data is; give "
-                    "it a stream of that GPU",
-                    gpu->ordinal);
-    return 0;
-}
-
-/* Whether `stream` is a default stream while the caller has a context of this GPU current that is
- * not the primary one. Copies would then go to the primary context's default stream, which does not
- * wait for the caller's work. */
-static bool is_default_stream_of_another_context(const struct gpu *gpu, CUstream stream)
-{
-    CUcontext current;
-    CUdevice device;
-    return (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) &&
-           driver.CtxGetCurrent(&current) == CUDA_SUCCESS && current && current != gpu->context &&
-           driver.CtxGetDevice(&device) == CUDA_SUCCESS && device == gpu->device;
-}
-
-int gpu_check_stream(const struct gpu *gpu, CUstream stream, struct muster_error *error)
-{
-    if (is_default_stream_of_another_context(gpu, stream))
-        return FAIL(error, MUSTER_E_INVALID,
-                    "it is on the default stream of the current context, which is not the primary "
-                    "one of GPU %d; work in that one, as CUDA's runtime does",
-                    gpu->ordinal);
-    TRY(DRIVER_CALL(error, CtxPushCurrent, gpu->context));
-    int status = check_stream_in_current_context(gpu, stream, error);
-    driver_pop_context();
-    return status;
 }
 
 int gpu_enter(const struct gpu *gpu, CUstreamCaptureMode *saved, struct muster_error *error)

@@ -19,6 +19,9 @@ struct gpu {
     char pci_address[32];
     size_t max_pitch;
     CUevent events[MAX_FENCES]; /* fence n records events[n % MAX_FENCES] */
+    CUstream relay; /* carries the fences of other contexts' streams; NULL until there is one */
+    CUstream known_streams[MAX_PUSH_STREAMS]; /* the latest that were found to be of `context` */
+    size_t streams_seen;
 
     CUdeviceptr allocation; /* holds the ring; or 0 */
     struct device_ring ring;
@@ -46,6 +49,10 @@ struct fence {
 struct gpu_stream {
     struct gpu *gpu;
     CUstream stream;
+    const char *column; /* the name of the first that uses it */
+    CUcontext context;  /* the stream's own */
+    bool needs_context; /* whether `context` has to be made current for calls on the stream */
+    bool has_copies;    /* in the frame that is being written */
 };
 
 /* The push in progress. The shared client's push_lock guards it. */
@@ -54,6 +61,9 @@ struct current_push {
     struct device_push push;
     struct muster_error *error;
     struct muster_error fault; /* the first CUDA call that failed */
+    bool is_refused;           /* for a stream that proved unusable only after the push began */
+    uint64_t stalls;           /* the shared client's count, when the streams were checked */
+    CUcontext entered;         /* made current until the frame ends; or NULL */
     size_t stream_count;
     struct gpu_stream streams[MAX_PUSH_STREAMS];
     uint8_t stream_of_column[MAX_COLUMNS];
@@ -95,8 +105,8 @@ struct staging {
 
 /* staging.c */
 
-/* With push_lock held: finds the GPU with this ordinal, or sets it up if it is new, and checks that
- * `stream` can be used with it. */
+/* With push_lock held: finds the GPU with this ordinal. If it is new, checks that `stream` can be
+ * used with it, and sets it up. */
 int staging_find_gpu(struct staging *staging, int ordinal, CUstream stream, struct gpu **out,
                      struct muster_error *error);
 
@@ -109,9 +119,6 @@ int gpu_open(int ordinal, struct gpu **out, struct muster_error *error);
 /* Frees the GPU's CUDA events, its ring buffer and `gpu` itself, and releases its context. This may
  * wait for every stream of the GPU. */
 void gpu_close(struct gpu *gpu);
-
-/* Fails for a stream that is capturing a graph, or that is not of the GPU's primary context. */
-int gpu_check_stream(const struct gpu *gpu, CUstream stream, struct muster_error *error);
 
 /* Makes the GPU's context current, and relaxes this thread's capture mode, so that its calls cannot
  * invalidate another thread's graph capture. `*saved` gets the old mode, for gpu_leave. */
@@ -151,6 +158,22 @@ int path_choose(struct staging *staging, struct gpu *gpu, struct muster_error *e
 /* The name of a way to send GPU data, as muster_stats reports it: "dmabuf", "peermem", "pinned" or
  * "pageable". */
 const char *path_name(enum path path);
+
+/* streams.c */
+
+/* Sets the stream's `context` and `needs_context`. Fails with MUSTER_E_INVALID if it is capturing a
+ * graph, or is of neither the GPU's primary context nor a green context on that GPU. */
+int stream_check(struct gpu_stream *on, struct muster_error *error);
+
+/* As stream_check, but in the usual cases with a single driver call, after which `needs_context` is
+ * false. That leaves three things for a later call on the stream to fail on: the thread has no
+ * context; a capture forbids the legacy stream; the handle was reused in another context. After
+ * such a failure, stream_check finds the cause. */
+int stream_check_quickly(struct gpu_stream *on, struct muster_error *error);
+
+/* Has `event`, of the GPU's primary context, complete after the work now on the stream. Heed
+ * `needs_context` first. */
+int stream_record(const struct gpu_stream *on, CUevent event, struct muster_error *error);
 
 /* copy.c */
 

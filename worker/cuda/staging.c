@@ -79,7 +79,7 @@ int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct 
 static int set_up_gpu(struct staging *staging, struct gpu *gpu, CUstream stream,
                       struct muster_error *error)
 {
-    TRY(gpu_check_stream(gpu, stream, error));
+    TRY(stream_check(&(struct gpu_stream){gpu, stream}, error));
     CUstreamCaptureMode mode;
     TRY(gpu_enter(gpu, &mode, error));
     int status = gpu_make_events(gpu, error);
@@ -117,8 +117,7 @@ int staging_find_gpu(struct staging *staging, int ordinal, CUstream stream, stru
     for (size_t i = 0; i < staging->gpu_count; i++) {
         if (staging->gpus[i]->ordinal == ordinal) {
             *out = staging->gpus[i];
-            TRY(error_copy(error, &(*out)->refusal));
-            return gpu_check_stream(*out, stream, error);
+            return error_copy(error, &(*out)->refusal);
         }
     }
     return add_gpu(staging, ordinal, stream, out, error);

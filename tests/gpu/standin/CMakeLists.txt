@@ -1,6 +1,6 @@
 add_subdirectory(driver)
 
-add_executable(staging faults.c pushes.c strides.c tensors.c)
+add_executable(staging faults.c pushes.c streams.c strides.c tensors.c)
 target_link_libraries(staging PRIVATE standin harness)
 foreach(transport local tcp)
   muster_test(staging_${transport} LABELS cuda TRANSPORT ${transport} COMMAND staging --jobs 4)

@@ -7,15 +7,13 @@
 
 #include "tests/gpu/standin/driver/internal.h"
 
-enum {
-    DRIVER_VERSION = 11070, /* the oldest that libworker supports */
-    MAX_DEPTH = 8
-};
+enum { MAX_DEPTH = 8 };
 
-struct standin standin;
+struct standin standin = {.version = 11070};
 
 static struct CUctx_st contexts[STANDIN_GPUS] = {{0}, {1}};
 static struct CUctx_st second_contexts[STANDIN_GPUS] = {{0}, {1}};
+static struct CUctx_st green_contexts[STANDIN_GPUS] = {{0, true}, {1, true}};
 static _Atomic int retained[STANDIN_GPUS];
 static _Atomic bool initialised;
 static _Thread_local CUcontext stack[MAX_DEPTH];
@@ -62,7 +60,6 @@ size_t standin_calls(void)
 
 CUresult current_context(CUcontext *out)
 {
-    TRY(begin_call());
     REQUIRE(depth > 0, CUDA_ERROR_INVALID_CONTEXT);
     *out = stack[depth - 1];
     return (*out)->fault;
@@ -97,7 +94,7 @@ CUresult cuInit(unsigned Flags)
 CUresult cuDriverGetVersion(int *driverVersion)
 {
     TRY(begin_call());
-    *driverVersion = DRIVER_VERSION;
+    *driverVersion = standin.version;
     return CUDA_SUCCESS;
 }
 
@@ -163,6 +160,8 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
         *pi = !standin.cannot_export;
     else if (attrib == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)
         *pi = 1;
+    else if (attrib == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)
+        *pi = standin.has_c2c;
     else
         return CUDA_ERROR_INVALID_VALUE;
     return check_device(dev);
@@ -202,6 +201,11 @@ CUresult cuDevicePrimaryCtxReset(CUdevice dev)
 CUcontext standin_second_context(int ordinal)
 {
     return &second_contexts[ordinal];
+}
+
+CUcontext standin_green_context(int ordinal)
+{
+    return &green_contexts[ordinal];
 }
 
 CUresult cuCtxPushCurrent(CUcontext ctx)
@@ -279,6 +283,8 @@ static const struct {
     ENTRY(cuStreamQuery, 2000),
     ENTRY(cuStreamGetCtx, 9020),
     ENTRY(cuStreamIsCapturing, 10000),
+    ENTRY(cuStreamWaitEvent, 3020),
+    {"cuStreamGetGreenCtx", 12040, (void (*)(void))stream_get_green_context},
     ENTRY(cuEventCreate, 2000),
     ENTRY(cuEventDestroy, 4000),
     ENTRY(cuEventRecord, 2000),
@@ -289,7 +295,7 @@ static const struct {
 
 CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags)
 {
-    REQUIRE(cudaVersion <= DRIVER_VERSION && flags <= CU_GET_PROC_ADDRESS_LEGACY_STREAM,
+    REQUIRE(cudaVersion <= standin.version && flags <= CU_GET_PROC_ADDRESS_LEGACY_STREAM,
             CUDA_ERROR_INVALID_VALUE);
     *pfn = NULL;
     for (size_t i = 0; i < COUNT_OF(entries); i++)

@@ -19,6 +19,7 @@ enum { MAX_PITCH = 1 << 20 };
 
 struct CUctx_st {
     int ordinal;
+    bool is_green;
     _Atomic CUresult fault;
     CUstream default_stream;
     CUstream per_thread_stream; /* one will do, since each test pushes from one thread */
@@ -45,6 +46,9 @@ struct transfer {
     size_t width, height, target_pitch, source_pitch;
     void *owned; /* freed after the copy */
 };
+
+/* cuStreamGetGreenCtx, which older headers lack. */
+CUresult stream_get_green_context(CUstream stream, void **out);
 
 /* Queues the copy on the stream, and returns. */
 CUresult stream_transfer(CUstream stream, struct transfer transfer);

@@ -11,6 +11,7 @@ enum {
     MAX_RANGES = 1024,
     /* The driver promises no more alignment than this. */
     MISALIGNMENT = 256,
+    PCIE_MAPPING = 1, /* CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE */
     UNWRITTEN = 0xDB
 };
 
@@ -169,10 +170,13 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr dptr, size_t si
     TRY(current_context(&context));
     REQUIRE(!standin.cannot_export, CUDA_ERROR_NOT_SUPPORTED);
     struct range range = find_range(dptr, size);
-    REQUIRE(range.backing && (dptr | size) % (size_t)getpagesize() == 0 && flags == 0 &&
+    REQUIRE(range.backing && (dptr | size) % (size_t)getpagesize() == 0 &&
                 handleType == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
             CUDA_ERROR_INVALID_VALUE);
     REQUIRE(range.ordinal == context->ordinal, CUDA_ERROR_INVALID_CONTEXT);
+    REQUIRE(flags <= (standin.version >= 12080 ? PCIE_MAPPING : 0), CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(!flags || standin.has_c2c, CUDA_ERROR_NOT_SUPPORTED);
+    standin.pcie_exports += flags == PCIE_MAPPING;
     struct exported exported = {dptr, size};
     int file = memfd_create("standin-dma-buf", 0);
     REQUIRE(write(file, &exported, sizeof exported) == sizeof exported,
@@ -226,6 +230,7 @@ static CUresult copy_from_device(const CUDA_MEMCPY3D *copy, CUstream stream)
     REQUIRE(transfer.target && transfer.source, CUDA_ERROR_INVALID_VALUE);
     TRY(stream_transfer(stream, transfer));
     standin.copies++;
+    standin.foreign_copies += find_range(copy->srcDevice, 1).ordinal != context->ordinal;
     standin.bytes_to_host += to_host ? copy->WidthInBytes * copy->Height : 0;
     if (to_host && !find_range((uintptr_t)copy->dstHost, target_size).start)
         streams_wait(context);

@@ -25,10 +25,16 @@ enum nic_support {
 
 /* Settings, which a test makes before it pushes, and then counters, which a test reads. */
 extern struct standin {
+    int version; /* of CUDA: at first 11070, the oldest that libworker supports */
+    /* The GPUs are linked to the CPU by NVLink-C2C as well as PCIe, as Grace's are. */
+    bool has_c2c;
     enum nic_support dmabuf;
     enum nic_support peermem;
     bool cannot_export;
     bool cannot_pin;
+    /* cuStreamIsCapturing answers for a created stream with no context current. CUDA's
+     * documents leave that open. */
+    bool checks_need_no_context;
     size_t bar1_size;               /* the largest registration, or 0 for any */
     size_t largest_allocation;      /* or 0 for any */
     _Atomic int copies_until_error; /* the nth asynchronous copy from now is refused */
@@ -46,7 +52,9 @@ extern struct standin {
     _Atomic size_t releases;
     _Atomic size_t waits; /* calls that waited for a stream */
     _Atomic size_t registrations;
-    _Atomic size_t frees_waiting; /* calls that free or unpin memory, and wait for a stream now */
+    _Atomic size_t pcie_exports; /* of dma-bufs that are mapped through PCIe, and not C2C */
+    _Atomic size_t foreign_copies; /* from the memory of another GPU than the current one */
+    _Atomic size_t frees_waiting;  /* calls that free or unpin memory, and wait for a stream now */
 } standin;
 
 /* How many calls this thread has made to the driver. */
@@ -57,6 +65,12 @@ uint8_t *standin_backing(CUdeviceptr address, size_t size);
 
 /* A context other than the GPU's primary one, as from cuCtxCreate, with its own default stream. */
 CUcontext standin_second_context(int ordinal);
+
+/* A green context on the GPU, as from cuCtxFromGreenCtx. It needs a `version` of 12040. */
+CUcontext standin_green_context(int ordinal);
+
+/* Destroys an idle stream, and gives its handle to a new one in the current context. */
+void standin_reuse_handle(CUstream stream);
 
 /* Launches a kernel that runs until standin_release. NULL is the default stream. */
 void standin_hold(CUstream stream);

@@ -10,9 +10,11 @@ enum { WORK_DELAY_NS = 300 * 1000 };
 
 struct work {
     struct work *next;
-    enum { TRANSFER, HOLD, CRASH, MARK } kind;
+    enum { TRANSFER, HOLD, CRASH, MARK, WAIT } kind;
     uint64_t serial; /* counts the work of all streams */
     struct transfer transfer;
+    CUstream awaited; /* a WAIT lasts until that has completed `after` pieces of work */
+    uint64_t after;
 };
 
 struct CUstream_st {
@@ -20,6 +22,7 @@ struct CUstream_st {
     CUcontext context;
     bool destroyed;
     bool was_reset;
+    bool is_blocking;
     struct work *first, *last;
     uint64_t submitted, completed;
     int releases;
@@ -86,6 +89,8 @@ static void perform_work(CUstream stream, struct work *work)
 {
     const struct transfer *transfer = &work->transfer;
     while (standin.one_hardware_queue && is_behind_another_stream(stream))
+        pthread_cond_wait(&changed, &lock);
+    while (work->kind == WAIT && work->awaited->completed < work->after)
         pthread_cond_wait(&changed, &lock);
     if (work->kind == CRASH)
         stream->context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
@@ -158,10 +163,30 @@ static CUresult resolve_stream(CUstream *stream)
     return destroyed ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS;
 }
 
+/* Whether this is a legacy default stream, which a blocking stream's capture makes unusable. */
+static bool is_captured_implicitly(CUstream stream)
+{
+    bool found = false;
+    pthread_mutex_lock(&lock);
+    for (CUstream other = streams; other; other = other->next)
+        found |= stream == other->context->default_stream && other->is_blocking && other->capture;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+/* As resolve_stream, for a call that puts something on the stream. */
+static CUresult use_stream(CUstream *stream)
+{
+    TRY(resolve_stream(stream));
+    REQUIRE(!is_captured_implicitly(*stream) || !streams_invalidate_captures(),
+            CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    return CUDA_SUCCESS;
+}
+
 /* Queues the work. On a capturing stream the work goes into the graph, and does not run. */
 static CUresult submit_work(CUstream stream, struct work given)
 {
-    CUresult result = resolve_stream(&stream);
+    CUresult result = use_stream(&stream);
     struct work *work = result == CUDA_SUCCESS && !stream->capture ? malloc(sizeof *work) : NULL;
     if (!work) {
         free(given.transfer.owned);
@@ -267,10 +292,10 @@ CUresult cuStreamCreate(CUstream *phStream, unsigned Flags)
     TRY(begin_call());
     CUcontext context;
     TRY(current_context(&context));
-    /* How other streams wait for the default one is not modelled. */
-    REQUIRE(Flags == CU_STREAM_NON_BLOCKING, CUDA_ERROR_NOT_SUPPORTED);
     pthread_mutex_lock(&lock);
     *phStream = stream_new(context);
+    /* Only captures heed this. How such a stream waits for the default one is not modelled. */
+    (*phStream)->is_blocking = Flags != CU_STREAM_NON_BLOCKING;
     pthread_mutex_unlock(&lock);
     standin.acquisitions++;
     return CUDA_SUCCESS;
@@ -293,6 +318,22 @@ CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
     TRY(resolve_stream(&hStream));
     *pctx = hStream->context;
     return CUDA_SUCCESS;
+}
+
+CUresult stream_get_green_context(CUstream stream, void **out)
+{
+    TRY(begin_call());
+    TRY(resolve_stream(&stream));
+    *out = stream->context->is_green ? stream->context : NULL;
+    return CUDA_SUCCESS;
+}
+
+void standin_reuse_handle(CUstream stream)
+{
+    pthread_mutex_lock(&lock);
+    if (stream->first || current_context(&stream->context) != CUDA_SUCCESS)
+        abort();
+    pthread_mutex_unlock(&lock);
 }
 
 /* CUDA_SUCCESS if the stream has completed `*until` pieces of work, else CUDA_ERROR_NOT_READY. */
@@ -360,7 +401,9 @@ CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
 CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
 {
     TRY(begin_call());
-    TRY(resolve_stream(&hStream));
+    if (!standin.checks_need_no_context || (uintptr_t)hStream <= (uintptr_t)CU_STREAM_PER_THREAD)
+        TRY(resolve_stream(&hStream));
+    REQUIRE(!is_captured_implicitly(hStream), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     *captureStatus = hStream->capture;
     return CUDA_SUCCESS;
 }
@@ -392,7 +435,7 @@ CUresult cuEventDestroy(CUevent hEvent)
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 {
     TRY(begin_call());
-    TRY(resolve_stream(&hStream));
+    TRY(use_stream(&hStream));
     abort_if(hEvent->destroyed);
     REQUIRE(hEvent->context == hStream->context, CUDA_ERROR_INVALID_HANDLE);
     REQUIRE(!hStream->capture, CUDA_ERROR_CAPTURED_EVENT);
@@ -403,6 +446,15 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
     hEvent->after = hStream->submitted;
     pthread_mutex_unlock(&lock);
     return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
+{
+    TRY(begin_call());
+    abort_if(hEvent->destroyed);
+    REQUIRE(Flags == 0 && hEvent->stream, CUDA_ERROR_NOT_SUPPORTED);
+    return submit_work(
+        hStream, (struct work){.kind = WAIT, .awaited = hEvent->stream, .after = hEvent->after});
 }
 
 CUresult cuEventQuery(CUevent hEvent)
