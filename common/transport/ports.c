@@ -108,8 +108,9 @@ static enum port_obstacle read_port(const struct scan *scan, struct rdma_port *p
     port->uses_rdma_cm = port->kind == PORT_IWARP || scan->settings->force_rdma_cm;
     if (!nic_filter_allows(&scan->settings->nics, port->nic, port->number))
         return PORT_EXCLUDED;
+    bool has_device = has_device_file(scan->sysfs, port->nic);
     if (!port_is_active(port))
-        return PORT_DOWN;
+        return has_device ? PORT_DOWN : PORT_NO_DEVICE;
 
     if (port->kind == PORT_INFINIBAND)
         port->lid = (uint16_t)sysfs_number(directory, "lid");
@@ -119,7 +120,7 @@ static enum port_obstacle read_port(const struct scan *scan, struct rdma_port *p
     if (entries.count > 0)
         take_best_entry(scan, &entries, port);
 
-    if (!has_device_file(scan->sysfs, port->nic))
+    if (!has_device)
         return PORT_NO_DEVICE;
     if (port->kind == PORT_OTHER)
         return PORT_NOT_VERBS;

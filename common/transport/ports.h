@@ -16,8 +16,8 @@ enum port_kind { PORT_INFINIBAND, PORT_ROCE, PORT_IWARP, PORT_OTHER /* such as E
 enum port_obstacle {
     PORT_USABLE,
     PORT_EXCLUDED,     /* by the NIC filter */
-    PORT_DOWN,         /* in any state but ACTIVE */
     PORT_NO_DEVICE,    /* this process has not been given its file in /dev/infiniband */
+    PORT_DOWN,         /* in any state but ACTIVE */
     PORT_NOT_VERBS,    /* it has no reliable connections */
     PORT_NO_PARTITION, /* it is not in the partition that the settings name */
     PORT_NO_GID,       /* it has none, or none at the index that the settings name */
@@ -34,7 +34,7 @@ struct rdma_port {
     enum port_obstacle obstacle;
     bool uses_rdma_cm; /* it is iWARP, or the settings say so */
 
-    /* The rest is not read for a port that is excluded or down. */
+    /* The rest is not read for a port that is excluded or not active. */
     uint16_t lid; /* 0 but on InfiniBand */
     uint16_t pkey;
     int pkey_index;

@@ -1,18 +1,27 @@
 #include "common/transport/rdma_settings.h"
 
 #include <ctype.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "common/base/setting.h"
 
-enum { VALUE_BYTES = 4096, MAX_GID_INDEX = 255 };
+enum { VALUE_BYTES = 4096, MAX_FILE_LINES = 4096, MAX_GID_INDEX = 255 };
 
 /* A setting's text, and the variable that it came from: NULL if none is set. */
 struct given {
     const char *source;
     char text[VALUE_BYTES];
+};
+
+const char *const rdma_variables[] = {
+    "MUSTER_NICS",       "MUSTER_IB_TC",           "MUSTER_IB_SL",
+    "MUSTER_IB_TIMEOUT", "MUSTER_IB_GID_INDEX",    "MUSTER_IB_PKEY",
+    "MUSTER_RDMA_CM",    "MUSTER_GPUDIRECT_LEVEL", NULL,
 };
 
 bool rdma_source_is_own(const char *source)
@@ -35,6 +44,41 @@ static int take_value(const char *source, const char *value, struct given *out,
     return 0;
 }
 
+/* Looks for the line NAME=VALUE in one of NCCL's files, and takes the first one's value as the
+ * setting. Returns whether there is one. */
+static bool read_nccl_file(const char *path, const char *name, struct given *out)
+{
+    struct stat facts;
+    FILE *file = stat(path, &facts) == 0 && S_ISREG(facts.st_mode) ? fopen(path, "re") : NULL;
+    if (!file)
+        return false;
+    bool found = false;
+    char line[VALUE_BYTES];
+    for (int i = 0; i < MAX_FILE_LINES && !found && fgets(line, sizeof line, file); i++)
+        found = strncmp(line, name, strlen(name)) == 0 && line[strlen(name)] == '=';
+    fclose(file);
+    if (found)
+        (void)take_value(name, line + strlen(name) + 1, out, NULL);
+    return found;
+}
+
+/* Reads one of NCCL's variables from where NCCL would: the environment, else the user's file, else
+ * the host's, which is where admins often set the fabric's. */
+static void read_nccl_variable(const char *name, struct given *out)
+{
+    const char *value = getenv(name);
+    if (value) {
+        (void)take_value(name, value, out, NULL);
+        return;
+    }
+    char in_home[PATH_MAX] = "";
+    const char *home = getenv("HOME"), *named = setting_variable("NCCL_CONF_FILE");
+    if (home)
+        snprintf(in_home, sizeof in_home, "%s/.nccl.conf", home);
+    if (!read_nccl_file(named ? named : in_home, name, out))
+        read_nccl_file("/etc/nccl.conf", name, out);
+}
+
 /* Reads the variable `own`, or else NCCL's. Either name may be NULL. */
 static int read_setting(const char *own, const char *nccl, struct given *out,
                         struct muster_error *error)
@@ -43,7 +87,7 @@ static int read_setting(const char *own, const char *nccl, struct given *out,
     if (own)
         TRY(take_value(own, getenv(own), out, error));
     if (!out->source && nccl)
-        (void)take_value(nccl, getenv(nccl), out, NULL);
+        read_nccl_variable(nccl, out);
     return 0;
 }
 

@@ -31,8 +31,11 @@ struct rdma_settings {
     struct rdma_number gpudirect_level; /* an enum distance: the farthest that may go direct */
 };
 
-/* Reads the settings from the environment. It does not look at this host's ports: ports_check
- * does. */
+/* Muster's variables for these settings, ending in NULL. */
+extern const char *const rdma_variables[];
+
+/* Reads the settings from the environment and NCCL's files. It does not look at this host's ports:
+ * ports_check does. */
 int rdma_settings_load(struct rdma_settings *out, struct muster_error *error);
 
 /* Whether a setting's `source` is one of Muster's own variables. It may be NULL. */

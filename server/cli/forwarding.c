@@ -1,13 +1,38 @@
 #include "server/cli/forwarding.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/setting.h"
+#include "common/transport/rdma_settings.h"
 #include "server/cli/other_hosts.h"
 
 #define FLAG "--export"
 #define OPEN_MPI_LIST "OMPI_MCA_mca_base_env_list"
+
+/* Appends `separator` and the name of each variable among `names`, which end in NULL, that is set
+ * here and is not in `list` already. */
+static void add_set_variables(const char *const *names, const char *list, char separator,
+                              struct buffer *out)
+{
+    for (; *names; names++) {
+        char listed[128];
+        snprintf(listed, sizeof listed, "?(*%c)%s?([=%c]*)", separator, *names, separator);
+        if (setting_variable(*names) && fnmatch(listed, list, FNM_EXTMATCH) != 0)
+            buffer_printf(out, "%c%s", separator, *names);
+    }
+}
+
+/* Appends the settings that say which networks a job may use, since a rank that lacked them would
+ * use others. NCCL's are left alone: passing them on would change what NCCL does. */
+static void add_network_settings(const char *list, char separator, struct buffer *out)
+{
+    static const char *const paths[] = {"MUSTER_TRANSPORT", "MUSTER_GPUDIRECT", NULL};
+    add_set_variables(paths, list, separator, out);
+    add_set_variables(rdma_variables, list, separator, out);
+}
 
 /* If `list`, a value of srun's --export, holds variables back, appends a wider one to `out` and
  * returns true. */
@@ -16,6 +41,7 @@ static bool widen_export(const char *list, struct buffer *out)
     if (fnmatch("?(*,)ALL?(,*)", list, FNM_EXTMATCH | FNM_CASEFOLD) == 0)
         return false;
     buffer_printf(out, "MUSTER_ADDRESS,MUSTER_TOKEN,MUSTER_HTTP_ADDRESS");
+    add_network_settings(list, ',', out);
     if (fnmatch("?(NONE|NIL)", list, FNM_EXTMATCH | FNM_CASEFOLD) != 0)
         buffer_printf(out, ",%s", list);
     return true;
@@ -125,7 +151,10 @@ static void widen_open_mpi_list(char **command)
             return;
     const char *list = getenv(OPEN_MPI_LIST);
     struct buffer wider = {0};
-    buffer_printf(&wider, "MUSTER_ADDRESS;MUSTER_TOKEN%s%s", list ? ";" : "", list ? list : "");
+    buffer_printf(&wider, "MUSTER_ADDRESS;MUSTER_TOKEN");
+    add_network_settings(list ? list : "", ';', &wider);
+    if (list)
+        buffer_printf(&wider, ";%s", list);
     if (!wider.failed)
         setenv(OPEN_MPI_LIST, buffer_text(&wider), 1);
     buffer_free(&wider);

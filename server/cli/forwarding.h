@@ -1,5 +1,6 @@
-/* Has launchers that hold variables back pass the aggregator's address and token on to their ranks.
- * They are told only the variables' names, so the token is in no command line. */
+/* Has launchers that hold variables back pass the aggregator's address and token on to their ranks,
+ * with those of Muster's settings for the network that are set. They are told only the variables'
+ * names, so the token is in no command line. */
 #ifndef SERVER_CLI_FORWARDING_H
 #define SERVER_CLI_FORWARDING_H
 

@@ -5,10 +5,10 @@
 #include "common/net/sockets.h"
 
 /* Opens a non-blocking listener for each HOST:PORT of `wanted`, a list with commas, and gives them
- * in `sockets` and `count`. The host @rdma stands for each active RDMA port that has an address,
- * which may be none. Writes to `offered` the addresses for workers to connect to, with a wildcard
- * replaced by the host's own, those with RDMA first. `flag` is the command-line flag that gave
- * `wanted`, for errors. */
+ * in `sockets` and `count`. The host @rdma stands for the addresses of the active RDMA ports that
+ * MUSTER_NICS allows, which may be none. Writes to `offered` the addresses for workers to connect
+ * to, with a wildcard replaced by the host's own, those with RDMA first. `flag` is the command-line
+ * flag that gave `wanted`, for errors. */
 int listening_open(const char *wanted, const char *flag, int sockets[static MAX_ADDRESSES],
                    size_t *count, char offered[static ADDRESS_TEXT_BYTES],
                    struct muster_error *error);

@@ -35,20 +35,25 @@ def remove(user, package, hide):
 
 @pytest.fixture
 def add_port(sh):
-    """Gives a host that has no RDMA a port: for verbs one with an IP address, else one without."""
+    """Gives a host that has no RDMA a port with no IP address: InfiniBand for verbs, else EFA."""
     devices = Path("/dev/infiniband")
     sh("rm", "-rf", devices)
     sh("mount", "-t", "tmpfs", "none", "/sys/class")
     Path("/sys/class/net").mkdir()
 
-    def add(transport="verbs", state="4: ACTIVE", in_container=False, link_layer="InfiniBand"):
+    def add(transport="verbs", state="4: ACTIVE", in_container=False, link_layer=None):
         port = Path("/sys/class/infiniband/mock_0/ports/1")
-        (port / "gid_attrs/ndevs").mkdir(parents=True)
+        (port / "gids").mkdir(parents=True)
         (port / "state").write_text(state)
-        (port / "link_layer").write_text(link_layer)
-        (port / "gid_attrs/ndevs/0").write_text("lo" if transport == "verbs" else "")
+        default = "InfiniBand" if transport == "verbs" else "Unknown"
+        (port / "link_layer").write_text(link_layer or default)
+        (port / "gids/0").write_text("fe80:0000:0000:0000:0000:0000:0000:0001")
+        device = Path("/sys/class/infiniband_verbs/uverbs0")
+        device.mkdir(parents=True)
+        (device / "ibdev").write_text("mock_0")
         if not in_container:
             devices.mkdir()
+            (devices / device.name).touch()
 
     yield add
     sh("umount", "/sys/class")
@@ -118,7 +123,7 @@ def test_a_job_that_loses_nothing_is_quiet(user, remove, add_port):
 
 @pytest.mark.parametrize(
     "port",
-    [{"state": "1: DOWN"}, {"in_container": True}, {"transport": "ucx", "link_layer": "Ethernet"}],
+    [{"state": "1: DOWN"}, {"in_container": True}, {"link_layer": "Ethernet"}],
 )
 def test_a_port_that_no_build_could_use_is_not_missed(user, remove, add_port, port):
     remove("verbs", "module")

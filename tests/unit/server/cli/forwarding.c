@@ -61,3 +61,22 @@ Test(forwarding, open_mpi_gets_a_list_unless_that_could_clash_with_its_x_flag)
     expect_widened("/bin/mpirun eval", "/bin/mpirun eval");
     SAME_TEXT(getenv("OMPI_MCA_mca_base_env_list"), "MUSTER_ADDRESS;MUSTER_TOKEN;A;B=1");
 }
+
+Test(forwarding, the_network_settings_that_are_set_go_too_unless_the_list_has_them)
+{
+    clearenv();
+    setenv("MUSTER_GPUDIRECT", "require", 1);
+    setenv("MUSTER_NICS", "^mlx5_0,mlx5_1", 1);
+    setenv("MUSTER_IB_TC", "106", 1);
+    setenv("MUSTER_IB_SL", "", 1);
+    setenv("NCCL_IB_SL", "1", 1);
+    expect_widened("srun --export=NONE eval",
+                   "srun --export=" OURS ",MUSTER_GPUDIRECT,MUSTER_NICS,MUSTER_IB_TC eval");
+    expect_widened("srun --export=MUSTER_GPUDIRECT_LEVEL,MUSTER_NICS=a,MUSTER_IB_TC eval",
+                   "srun --export=" OURS
+                   ",MUSTER_GPUDIRECT,MUSTER_GPUDIRECT_LEVEL,MUSTER_NICS=a,MUSTER_IB_TC eval");
+    setenv("OMPI_MCA_mca_base_env_list", "MUSTER_IB_TC=8;A", 1);
+    expect_widened("mpirun eval", "mpirun eval");
+    SAME_TEXT(getenv("OMPI_MCA_mca_base_env_list"),
+              "MUSTER_ADDRESS;MUSTER_TOKEN;MUSTER_GPUDIRECT;MUSTER_NICS;MUSTER_IB_TC=8;A");
+}
