@@ -10,11 +10,13 @@ struct rdma_port;
 
 enum readiness { RECOVERING, READY, DRAINING };
 
+enum { PORT_STATE_BYTES = 16 };
+
 /* What was last seen of the first `count` ports in the aggregator's counters, in their order. */
 struct port_states {
     int64_t stale_at;
     size_t count;
-    char names[MAX_COUNTED_PORTS][16]; /* such as "active"; "" if the port is gone */
+    char names[MAX_COUNTED_PORTS][PORT_STATE_BYTES]; /* such as "active"; "" if the port is gone */
 };
 
 struct admin {
@@ -24,8 +26,7 @@ struct admin {
     uint64_t memory_budget;
     /* Optional: fills in the gauges that only the operating system knows. */
     void (*measure)(struct admin *admin, struct stats *stats);
-    /* Optional: lists the RDMA ports that workers may be given, whether they are up or not. There
-     * is room for MAX_RDMA_PORTS. */
+    /* Optional: lists the host's RDMA ports, as ports_list does. */
     size_t (*list_ports)(struct admin *admin, struct rdma_port *ports);
     struct port_states port_states;
     int64_t held_ns; /* grows by the time that it holds a job's lock */

@@ -32,6 +32,23 @@ struct port_view {
     uint64_t values[PORT_SERIES];
 };
 
+/* Whether the port is meant for this aggregator, whatever its state. */
+static bool is_shown(const struct rdma_port *port)
+{
+    return port->obstacle != PORT_EXCLUDED && port->obstacle != PORT_NO_DEVICE &&
+           port->kind != PORT_OTHER;
+}
+
+/* Writes the kernel's name for the port's state in lower case, or "unusable" if it is active but
+ * has no GID, partition or address. `out` is all zeros. */
+static void name_state(const struct rdma_port *port, char out[static PORT_STATE_BYTES])
+{
+    bool unusable = port_is_active(port) && port->obstacle != PORT_USABLE;
+    const char *name = unusable ? "unusable" : port->state;
+    for (size_t i = 0; name[i] && i + 1 < PORT_STATE_BYTES; i++)
+        out[i] = (char)tolower((unsigned char)name[i]);
+}
+
 /* Reads the ports' states, unless that was done a moment ago and no port has been added since. A
  * port gets its counters when it is first seen, so it is still listed if its device goes away. */
 static void refresh_states(struct admin *admin, int64_t now)
@@ -44,13 +61,13 @@ static void refresh_states(struct admin *admin, int64_t now)
     struct rdma_port ports[MAX_RDMA_PORTS];
     size_t count = admin->list_ports ? admin->list_ports(admin, ports) : 0;
     for (const struct rdma_port *port = ports; port < ports + count; port++) {
-        const struct port_counters *counters = nic_counters_of(table, port->nic, port->number);
+        const struct port_counters *counters =
+            is_shown(port) ? nic_counters_of(table, port->nic, port->number) : NULL;
         if (!counters)
             continue;
         size_t index = (size_t)(counters - table->ports);
         states->count = MAX(states->count, index + 1);
-        for (size_t i = 0; port->state[i] && i + 1 < sizeof states->names[index]; i++)
-            states->names[index][i] = (char)tolower((unsigned char)port->state[i]);
+        name_state(port, states->names[index]);
     }
 }
 

@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include "common/base/setting.h"
+#include "common/transport/ports.h"
+#include "common/transport/set.h"
 #include "server/runtime/admin_server/private.h"
 
 /* Fills in the process's resident memory, and the size and free space of the disk. */
@@ -18,6 +20,15 @@ static void measure_system_gauges(struct admin *admin, struct stats *stats)
         stats->disk_free_bytes = (double)disk.f_bavail * (double)disk.f_frsize;
         stats->disk_size_bytes = (double)disk.f_blocks * (double)disk.f_frsize;
     }
+}
+
+/* Lists this host's RDMA ports, or none if verbs is not on offer. */
+static size_t list_ports(struct admin *admin, struct rdma_port *ports)
+{
+    const struct transport_policy *policy = &admin->aggregator->transports;
+    if (policy->withheld & transport_bit("verbs"))
+        return 0;
+    return ports_list("/sys", &policy->rdma, NULL, ports);
 }
 
 static void *run_admin_thread(void *argument)
@@ -52,10 +63,10 @@ int admin_server_start(struct aggregator *aggregator, const struct admin_server_
     struct admin_server *server = malloc(sizeof *server);
     if (!server)
         return FAIL_MEMORY(error);
-    *server = (struct admin_server){
-        {aggregator, RECOVERING, clock_ms(), config->memory_budget, measure_system_gauges},
-        config->disk_path,
-        config->secret_watch};
+    *server = (struct admin_server){{aggregator, RECOVERING, clock_ms(), config->memory_budget,
+                                     measure_system_gauges, list_ports},
+                                    config->disk_path,
+                                    config->secret_watch};
     pthread_mutex_init(&server->lock, NULL);
     int status = start_admin_thread(server, config->http, error);
     if (status == 0)

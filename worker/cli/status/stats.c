@@ -9,7 +9,7 @@ static void format_stats(struct buffer *out, const json_t *document)
     const json_t *jobs = json_object_get(document, "jobs");
     const json_t *workers = json_object_get(document, "workers");
     format_totals(out, json_object_get(document, "totals"));
-    format_nics_table(out, json_object_get(document, "totals"));
+    format_nics_table(out, json_object_get(document, "totals"), SIZE_MAX);
     if (json_array_size(jobs)) {
         buffer_printf(out, "\n");
         format_jobs_table(out, jobs);

@@ -74,8 +74,9 @@ size_t bytes_within_width(const char *line, size_t size, size_t width);
 /* Appends the aggregator's totals of rows, datasets, workers and memory, as text for a person. */
 void format_totals(struct buffer *out, const json_t *totals);
 
-/* Appends a blank line and a text table of the aggregator's RDMA ports, if its totals list any. */
-void format_nics_table(struct buffer *out, const json_t *totals);
+/* Appends a blank line and a text table of the aggregator's RDMA ports, with at most `most` of
+ * them, if its totals list any. */
+void format_nics_table(struct buffer *out, const json_t *totals, size_t most);
 
 /* Appends a text table of the API's list of jobs. */
 void format_jobs_table(struct buffer *out, const json_t *jobs);

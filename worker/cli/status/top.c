@@ -81,7 +81,8 @@ static void format_snapshot(struct buffer *out, const json_t *document, size_t h
 {
     const json_t *datasets = json_object_get(document, "datasets");
     format_totals(out, json_object_get(document, "totals"));
-    format_nics_table(out, json_object_get(document, "totals"));
+    format_nics_table(out, json_object_get(document, "totals"),
+                      table_lines_left(out, height) / 4 + 1);
     size_t lines_left = table_lines_left(out, height);
     buffer_printf(out, "\n");
     if (json_array_size(datasets))

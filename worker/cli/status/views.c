@@ -41,7 +41,7 @@ void format_totals(struct buffer *out, const json_t *totals)
         buffer_printf(out, "The aggregator is draining, and will stop.\n");
 }
 
-void format_nics_table(struct buffer *out, const json_t *totals)
+void format_nics_table(struct buffer *out, const json_t *totals, size_t most)
 {
     static const struct grid_column columns[] = {
         {"NIC", "{nic}:{port}", show_template, LEFT}, {"STATE", "state", show_text, LEFT},
@@ -52,7 +52,7 @@ void format_nics_table(struct buffer *out, const json_t *totals)
     if (!json_array_size(nics))
         return;
     buffer_printf(out, "\n");
-    grid_print(out, columns, COUNT_OF(columns), nics, SIZE_MAX);
+    grid_print(out, columns, COUNT_OF(columns), nics, most);
 }
 
 void format_jobs_table(struct buffer *out, const json_t *jobs)

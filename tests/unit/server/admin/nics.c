@@ -72,12 +72,13 @@ static size_t list_ports(struct admin *asker, struct rdma_port *ports)
     return host.port_count;
 }
 
-static void add_port(const char *nic, int number, const char *state)
+static struct rdma_port *add_port(const char *nic, int number, const char *state)
 {
     struct rdma_port *port = &host.ports[host.port_count++];
     snprintf(port->nic, sizeof port->nic, "%s", nic);
     snprintf(port->state, sizeof port->state, "%s", state);
     port->number = number;
+    return port;
 }
 
 /* Starts an aggregator, and logs in a worker, whose link is not up. */
@@ -173,7 +174,7 @@ static const char *table_of(const char *target)
     if (json_is_array(json_object_get(answer, "workers")))
         format_workers_table(&text, json_object_get(answer, "workers"), SIZE_MAX);
     else
-        format_nics_table(&text, answer);
+        format_nics_table(&text, answer, SIZE_MAX);
     json_decref(answer);
     return buffer_text(&text);
 }
@@ -257,6 +258,22 @@ Test(nics, have_states_at_most_a_second_old_and_stay_listed_when_they_vanish)
     add_port("mlx5_1", 1, "ACTIVE");
     link_again("mlx5_0", "mlx5_1", true);
     CONTAINS(table_of(TOTALS), "mlx5_1:1  active       1");
+    stop();
+}
+
+Test(nics, are_listed_only_if_they_are_meant_for_this_aggregator)
+{
+    add_port("mlx5_0", 1, "ACTIVE")->obstacle = PORT_EXCLUDED;
+    add_port("mlx5_1", 1, "ACTIVE")->obstacle = PORT_NO_DEVICE;
+    add_port("mlx5_2", 1, "ACTIVE")->obstacle = PORT_NO_GID;
+    add_port("mlx5_3", 1, "INIT")->obstacle = PORT_DOWN;
+    add_port("efa_0", 1, "ACTIVE")->kind = PORT_OTHER;
+    start();
+    SAME_TEXT(table_of(TOTALS), "\n"
+                                "NIC       STATE     LINKS  BYTES  ERRORS\n"
+                                "mlx5_2:1  unusable      0    0 B       0\n"
+                                "mlx5_3:1  init          0    0 B       0\n");
+    CONTAINS(ask("/metrics"), "\nmuster_nic_up{nic=\"mlx5_2\",port=\"1\"} 0\n");
     stop();
 }
 
