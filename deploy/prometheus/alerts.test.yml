@@ -138,6 +138,35 @@ tests:
         exp_samples:
           - { labels: '{alertname="MusterLinksFlapping", instance="flapping"}', value: 1 }
 
+  - name: a recent failover, but not an old one or a restart
+    interval: 1m
+    input_series:
+      - { series: 'muster_failovers_total{instance="recent"}', values: 0x15 1x5 }
+      - { series: 'muster_failovers_total{instance="old"}', values: 0 3x20 }
+      - { series: 'muster_failovers_total{instance="restarted"}', values: 3x15 0x5 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="MusterFailovers", instance="recent"}', value: 1 }
+
+  - name: a port that has gone down, but not one that came back or was never up
+    interval: 1m
+    input_series:
+      - { series: 'up{job="muster", instance="a"}', values: 1x12 }
+      - { series: 'muster_nic_up{instance="a", nic="mlx5_0", port="1"}', values: 1 1 0x10 }
+      - { series: 'muster_nic_up{instance="a", nic="mlx5_0", port="2"}', values: 0x12 }
+      - { series: 'muster_nic_up{instance="a", nic="mlx5_1", port="1"}', values: 1x3 0 0 1x6 }
+    promql_expr_test:
+      - expr: *all_labels
+        eval_time: 3m
+        exp_samples: []
+      - expr: *all_labels
+        eval_time: 5m
+        exp_samples:
+          - labels: '{alertname="MusterNicDown", alertstate="firing", severity="warning", instance="a", nic="mlx5_0", port="1"}'
+            value: 1
+
   - name: stalls of over a tenth of the ranks' time
     interval: 1m
     input_series:

@@ -63,6 +63,24 @@ groups:
           summary: Workers of {{ $labels.instance }} have reconnected {{ $value | printf "%.0f" }} times each in 10 minutes.
           description: No row is lost by that, but the network is at fault. `muster stats` shows whose.
 
+      - alert: MusterFailovers
+        expr: increase(muster_failovers_total[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A worker of {{ $labels.instance }} has moved off a link that failed.
+          description: No row is lost by that, but it may now be slower. The aggregator's log names the rank, the NICs and the cause.
+
+      - alert: MusterNicDown
+        # A port that has never had a cable is no fault.
+        expr: muster_nic_up == 0 and max_over_time(muster_nic_up[1d]) == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Port {{ $labels.nic }}:{{ $labels.port }} of {{ $labels.instance }} has gone down.
+          description: Workers use its other ports, or tcp. Check the cable, the switch and the kernel's log.
+
       - alert: MusterRanksStalled
         expr: rate(muster_stalled_seconds_total[5m]) / clamp_min(muster_workers, 1) > 0.1
         for: 10m

@@ -7,6 +7,7 @@ import * as format from "./format.js";
 import { forgetAnswers, load } from "./load.js";
 import { metricsPanel } from "./metrics.js";
 import { navigation } from "./navigation.js";
+import { nicsPanel } from "./nics.js";
 import { overview, recordThroughput } from "./overview.js";
 import { here, linkTo } from "./place.js";
 import { badge, notice } from "./widgets.js";
@@ -192,7 +193,7 @@ function draw() {
     h(
       "main.stack",
       { class: (state.unreachable || isRecovering()) && "stale" },
-      !isRecovering() && overview(state.totals),
+      !isRecovering() && [overview(state.totals), nicsPanel(state.totals)],
       state.view ? jobs(state.view) : isSecureContext ? tokenForm() : tunnelAdvice(),
     ),
   );

@@ -4,13 +4,13 @@ import { h } from "./dom.js";
 import * as format from "./format.js";
 import { here, linkTo } from "./place.js";
 
-// The colours of the states of the aggregator, datasets, ranks and workers. Any other is grey.
+// The colours of the states of the aggregator, ports, datasets, ranks and workers. Others are grey.
 const TONES = new Map(
   Object.entries({
-    good: ["live", "sealed", "finished", "connected"],
+    good: ["live", "sealed", "finished", "connected", "active"],
     busy: ["open", "scoring", "pushing"],
-    warn: ["recovering", "draining", "behind", "silent", "disconnected"],
-    bad: ["unreachable", "failed", "lost"],
+    warn: ["recovering", "draining", "behind", "silent", "disconnected", "unusable"],
+    bad: ["unreachable", "failed", "lost", "down", "missing"],
   }).flatMap(([tone, states]) => states.map((state) => [state, tone])),
 );
 

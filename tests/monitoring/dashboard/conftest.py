@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -50,9 +51,53 @@ def programs():
             pytest.skip(f"{program} is not on the PATH; `tests/run.sh watch` installs it")
 
 
+class MockPorts:
+    """InfiniBand ports, which a command sees in place of the host's if it follows `wrapper`."""
+
+    def __init__(self, directory):
+        self.classes, self.devices = directory / "class", directory / "dev"
+        self.classes.mkdir(parents=True)
+        (self.devices / "infiniband").mkdir(parents=True)
+        (directory / "real").mkdir()
+        for name in set(os.listdir("/dev")) - {"infiniband"}:
+            (self.devices / name).symlink_to(directory / "real" / name)
+        script = """
+            mount --rbind /dev "$0/real"
+            mount --bind "$0/dev" /dev
+            mount --bind "$0/class" /sys/class
+            exec "$@"
+        """
+        user = ["--map-root-user"] if os.geteuid() else []
+        self.wrapper = ["unshare", "--mount", *user, "sh", "-ec", script, directory]
+        self.nics = {}
+
+    def set(self, nic, state):
+        """Gives the NIC's one port a state, as sysfs writes it. The NIC is added if it is new."""
+        device = self.nics.setdefault(nic, f"uverbs{len(self.nics)}")
+        (self.devices / "infiniband" / device).touch()
+        for name, text in {
+            f"infiniband_verbs/{device}/ibdev": nic,
+            f"infiniband/{nic}/ports/1/link_layer": "InfiniBand",
+            f"infiniband/{nic}/ports/1/state": state,
+        }.items():
+            (self.classes / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.classes / "draft").write_text(f"{text}\n")
+            (self.classes / "draft").replace(self.classes / name)
+
+
 @pytest.fixture
-def aggregator(serve):
-    return serve("--data-dir", "data")
+def ports(tmp_path):
+    """The MockPorts, none at first, that the aggregator has in a test that asks for them."""
+    ports = MockPorts(tmp_path / "ports")
+    if subprocess.run([*ports.wrapper, "true"], check=False).returncode:
+        pytest.skip("it needs root, or `unshare --map-root-user --mount`")
+    return ports
+
+
+@pytest.fixture
+def aggregator(serve, request):
+    wrapper = request.getfixturevalue("ports").wrapper if "ports" in request.fixturenames else ()
+    return serve("--data-dir", "data", wrapper=wrapper)
 
 
 @pytest.fixture

@@ -74,13 +74,16 @@ def test_each_alert_is_tested_and_documented():
     )
 
 
-def test_rules_and_panels_work_on_a_running_job(prometheus, aggregator, start_ranks):
+def test_rules_and_panels_work_on_a_running_job(prometheus, aggregator, start_ranks, ports):
     def values(query):
         return [float(series["value"][1]) for series in prometheus("query", query=query)["result"]]
 
     def rules():
         return prometheus("rules")["groups"][0]["rules"]
 
+    ports.set("mlx5_0", "4: ACTIVE")
+    ports.set('no "cable"\\', "1: DOWN")
+    wait_until_equal(lambda: sorted(values("muster_nic_up")), [0, 1])
     ranks = start_ranks("train", 2)
     ranks.run('out = muster.open("val"); push(out, 100)')
     ranks[0].run("out.finish()")
@@ -122,6 +125,11 @@ def test_rules_and_panels_work_on_a_running_job(prometheus, aggregator, start_ra
     alert = wait_until(lambda: alerts().get("MusterDatasetsFailed"))[0]
     assert alert["state"] == "firing"
     assert alert["annotations"]["summary"] == f"A dataset on {aggregator.http_address} has failed."
+
+    ports.set("mlx5_0", "1: DOWN")
+    (alert,) = wait_until(lambda: alerts().get("MusterNicDown"))
+    summary = f"Port mlx5_0:1 of {aggregator.http_address} has gone down."
+    assert alert["annotations"]["summary"] == summary
 
 
 def test_a_pod_that_vanishes_is_down_under_the_podmonitors_labels(
