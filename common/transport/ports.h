@@ -35,15 +35,15 @@ struct rdma_port {
     bool uses_rdma_cm; /* it is iWARP, or the settings say so */
 
     /* The rest is not read for a port that is excluded or not active. */
+    bool roce_v2;
     uint16_t lid; /* 0 but on InfiniBand */
     uint16_t pkey;
     int pkey_index;
     int gid_index;
-    uint8_t gid[GID_BYTES]; /* InfiniBand: the subnet prefix and GUID. RoCE: an IP address */
-    bool roce_v2;
+    uint8_t gid[GID_BYTES];      /* InfiniBand: the subnet prefix and GUID. RoCE: an IP address */
     char interface[IF_NAMESIZE]; /* that of the GID or of IPoIB, or "" */
+    int prefix_bits;             /* of the subnet of `address`, within its own family */
     struct address address;      /* this host's on it, never link-local; of size 0 if none */
-    int prefix_bits;             /* of that address's subnet, within its own family */
 };
 
 /* Lists all ports in order of name, and returns how many there are. Of a RoCE port's GIDs it takes
