@@ -23,13 +23,23 @@ struct rdma_settings;
 
 enum { MAX_DEVICE_RINGS = 16, GPU_PROBE_BYTES = 4096 };
 
-/* GPU memory that runs parallel to the ring: it has a place for position p at p % size. */
+/* What comes before a device ring, for a GPU probe to send from: one page of a GPU. */
+#define GPU_PROBE_ROOM_BYTES (64 * KIB)
+
+/* GPU memory that runs parallel to the ring: it has a place for position p at p % size. A NIC
+ * registers it together with the GPU_PROBE_ROOM_BYTES before it. */
 struct device_ring {
     const uint8_t *bytes; /* the CPU cannot read them */
     size_t size;          /* a power of two */
-    int dma_buf;          /* exports exactly those bytes; -1 to rely on a peer-memory module */
+    int dma_buf;          /* exports that room and the ring; -1 to rely on a peer-memory module */
     uint32_t slot;        /* below MAX_DEVICE_RINGS, and different for each of a worker's rings */
 };
+
+/* Where the room before a device ring begins. */
+static inline const uint8_t *device_ring_probe_room(const struct device_ring *ring)
+{
+    return ring->bytes - GPU_PROBE_ROOM_BYTES;
+}
 
 /* A GPU probe is a test write from a device ring, whose bytes the aggregator checks. */
 enum gpu_probe_state { GPU_PROBE_PENDING, GPU_PROBE_INTACT, GPU_PROBE_GARBLED };
@@ -150,9 +160,9 @@ struct transport {
                 struct muster_error *error);
 
     /* Optional, for a transport that can send from GPU memory. On a link that is up, registers the
-     * ring and starts a GPU probe of its last GPU_PROBE_BYTES, which hold the pattern of a nonzero
-     * `seed`. If they arrive intact, the ring may appear in segments, on this link and later
-     * ones. */
+     * ring and starts a GPU probe of the first GPU_PROBE_BYTES of the room before it, which hold
+     * the pattern of a nonzero `seed`. If they arrive intact, the ring may appear in this link's
+     * segments. One probe runs at a time. A failed registration does not harm the link. */
     int (*probe_gpu_ring)(struct link *link, const struct device_ring *ring, uint64_t seed,
                           struct muster_error *error);
 

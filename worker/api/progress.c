@@ -33,11 +33,11 @@ static void sleep_until_event(muster_worker *worker, int64_t deadline_us)
     pthread_mutex_lock(&worker->shared.lock);
 }
 
-/* Lets the client send the frames before stream position `head` whose GPU copies are done. If a
- * copy failed, aborts its dataset and records the error there. */
-static void release_gpu_frames(muster_worker *worker, uint64_t head)
+/* Lets the client send the frames before stream position `head` whose GPU bytes the link can read.
+ * If a copy failed, aborts its dataset and records the error there. */
+static void step_staging(muster_worker *worker, uint64_t head, int64_t now)
 {
-    struct gpu_fault fault = staging_release_frames(worker->staging, head);
+    struct gpu_fault fault = staging_step(worker->staging, head, now);
     if (fault.cause)
         datasets_on_gpu_fault(worker, fault.handle, fault.cause);
 }
@@ -63,12 +63,14 @@ static void *run_progress_thread(void *argument)
         int64_t now_us = clock_ns() / 1000;
         uint64_t head = atomic_load(&ring->head);
         if (worker->staging)
-            release_gpu_frames(worker, head);
+            step_staging(worker, head, now_us / 1000);
         if (is_connecting(&worker->shared.client))
             standard_descriptors_reserve();
         int64_t deadline = client_step(&worker->shared.client, now_us / 1000);
         int64_t renewal_due = renewal_step(&worker->renewal, &worker->shared.client, now_us / 1000);
         deadline = MIN(deadline, renewal_due);
+        if (worker->staging)
+            deadline = MIN(deadline, staging_due_at(worker->staging));
         /* The only waiter at first is muster_connect, which each step of a login need not wake. */
         has_connected |= !is_connecting(&worker->shared.client);
         bool has_ended = worker->shared.client.state == CLIENT_ENDED;
@@ -81,8 +83,7 @@ static void *run_progress_thread(void *argument)
          * consistency, one of the two sees the other. */
         struct next_check next = pace_next_check(&pace, head, ring->size, now_us);
         atomic_store(&worker->wake_at, next.wake_at);
-        if (atomic_load(&ring->head) >= next.wake_at ||
-            (worker->staging && staging_can_release_more(worker->staging)))
+        if (atomic_load(&ring->head) >= next.wake_at)
             next.at_us = now_us;
         sleep_until_event(worker, deadline <= next.at_us / 1000 ? deadline * 1000 : next.at_us);
     }

@@ -24,6 +24,7 @@ static struct span *span_at(const struct ring *ring, uint64_t index)
 void ring_add_span(struct ring *ring, struct span span)
 {
     uint64_t index = atomic_load(&ring->span_head);
+    span.frame = atomic_load(&ring->head);
     *span_at(ring, index) = span;
     atomic_store(&ring->span_head, index + 1);
 }
@@ -79,27 +80,58 @@ void ring_free_to(struct ring *ring, uint64_t tail)
     atomic_store(&ring->tail, tail);
 }
 
+struct span *ring_next_span(struct ring *ring, uint64_t position, uint64_t end)
+{
+    uint64_t limit = atomic_load(&ring->span_head);
+    uint64_t index = find_span(ring, position, limit);
+    return index < limit && span_at(ring, index)->frame < end ? span_at(ring, index) : NULL;
+}
+
+struct frame_header ring_frame_header(const struct ring *ring, uint64_t position)
+{
+    struct frame_header header;
+    circular_read(&header, ring->bytes, ring->size, position, sizeof header);
+    return header;
+}
+
 /* Rewrites the header of the frame at `position` so that the aggregator discards it: the frame now
  * begins a push that is longer than the frame, and never ends. Returns the position after the
  * frame. */
 static uint64_t cancel_frame_header(struct ring *ring, uint64_t position)
 {
-    struct frame_header header;
-    circular_read(&header, ring->bytes, ring->size, position, sizeof header);
+    struct frame_header header = ring_frame_header(ring, position);
     header.flags = FRAME_BEGINS_PUSH;
     header.push_size = header.size + sizeof(uint64_t);
     write_to_ring(ring, position, &header, sizeof header);
     return position + sizeof header + header.size;
 }
 
-void ring_cancel_frame(struct ring *ring, uint64_t position)
+/* Whether a frame has been written at `position` that is not the first of its push. */
+static bool continues_push(const struct ring *ring, uint64_t position, uint64_t head)
+{
+    return position < head && !(ring_frame_header(ring, position).flags & FRAME_BEGINS_PUSH);
+}
+
+void ring_cancel_push(struct ring *ring, uint64_t position, uint64_t head)
 {
     uint64_t end = cancel_frame_header(ring, position);
+    while (continues_push(ring, end, head))
+        end = cancel_frame_header(ring, end);
+    if (end == head)
+        ring->cancel_from = head;
     /* The NIC is kept away from a GPU that has failed. */
-    uint64_t limit = atomic_load(&ring->span_head);
-    for (uint64_t i = find_span(ring, position, limit); i < limit && span_at(ring, i)->start < end;
-         i++)
-        span_at(ring, i)->device = NULL;
+    for (struct span *span; (span = ring_next_span(ring, position, end)); position = span->end)
+        span->device = NULL;
+}
+
+void ring_cancel_rest(struct ring *ring, uint64_t head)
+{
+    uint64_t position = ring->cancel_from;
+    if (!position || position == head)
+        return;
+    ring->cancel_from = 0;
+    if (continues_push(ring, position, head))
+        ring_cancel_push(ring, position, head);
 }
 
 /* Waits for room for the push's next frame, writes its header, and moves the writer past that. A

@@ -3,7 +3,7 @@
  * the head; the client frees at the tail. Positions only grow.
  *
  * Some spans of the stream may lie in a device ring, in GPU memory, instead. Their places here go
- * unused. */
+ * unused, unless they are copied here for a link that cannot read that GPU. */
 #ifndef WORKER_CORE_RING_H
 #define WORKER_CORE_RING_H
 
@@ -19,7 +19,8 @@
 struct span {
     uint64_t start;
     uint64_t end;
-    const struct device_ring *device; /* NULL once its frame is cancelled */
+    const struct device_ring *device; /* NULL once it is cancelled, or copied to the host */
+    uint64_t frame;                   /* the position of its frame; ring_add_span sets it */
 };
 
 struct ring {
@@ -31,6 +32,7 @@ struct ring {
 
     struct span *spans; /* a queue of MAX_SPANS, in order; NULL until there is a device ring */
     _Atomic uint64_t span_head, span_tail; /* they release as `head` and `tail` do */
+    uint64_t cancel_from; /* where the rest of a cancelled push may yet be written, or 0 */
 };
 
 /* How many bytes of the ring are free for the writer. */
@@ -58,10 +60,20 @@ size_t ring_segments(struct ring *ring, uint64_t start, uint64_t end, struct seg
  * them lay in GPU memory. */
 void ring_free_to(struct ring *ring, uint64_t tail);
 
-/* Rewrites the unsent frame at `position` so that the aggregator discards it, along with the push
- * that it is part of, and so that none of it is read from a GPU. The caller must cancel the later
- * frames of that push too. */
-void ring_cancel_frame(struct ring *ring, uint64_t position);
+/* The first span that ends after `position`, if its frame begins before `end`; else NULL. `end`
+ * must not be past the head. Only the client's thread may call it, and may clear `device`. */
+struct span *ring_next_span(struct ring *ring, uint64_t position, uint64_t end);
+
+/* The header of the frame at `position`, which lies between the tail and the head. */
+struct frame_header ring_frame_header(const struct ring *ring, uint64_t position);
+
+/* Rewrites the unsent frame at `position`, and the later ones of its push up to `head`, so that the
+ * aggregator discards that push, and so that none of them is read from a GPU. */
+void ring_cancel_push(struct ring *ring, uint64_t position, uint64_t head);
+
+/* If a push was cancelled before it was wholly written, cancels the frames that it has added since,
+ * up to `head`. Call it before any of those is sent. */
+void ring_cancel_rest(struct ring *ring, uint64_t head);
 
 struct ring_writer;
 

@@ -1,5 +1,6 @@
 if(MUSTER_CUDA_HEADERS)
-  set(sources copy.c enqueue.c gpu.c gpu_ring.c path.c poller.c release.c staging.c streams.c)
+  set(sources copy.c enqueue.c gpu.c gpu_ring.c host_copy.c lifetime.c notes.c path.c poller.c
+    proof.c release.c staging.c streams.c)
 else()
   set(sources absent.c)
 endif()

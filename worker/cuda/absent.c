@@ -2,10 +2,10 @@
 #include "common/cuda/absent.h"
 #include "worker/cuda/staging.h"
 
-int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
-                 struct muster_error *error)
+int staging_open(struct shared_client *shared, enum gpudirect gpudirect,
+                 const struct rdma_settings *rdma, struct staging **out, struct muster_error *error)
 {
-    (void)shared, (void)gpudirect, (void)out;
+    (void)shared, (void)gpudirect, (void)rdma, (void)out;
     return FAIL(error, MUSTER_E_UNSUPPORTED,
                 CUDA_ABSENT_CAUSE "; copy the columns to the host, or " CUDA_ABSENT_CURE);
 }
@@ -23,16 +23,16 @@ const struct muster_error *staging_push_fault(const struct staging *staging)
     return NULL;
 }
 
-struct gpu_fault staging_release_frames(struct staging *staging, uint64_t head)
+struct gpu_fault staging_step(struct staging *staging, uint64_t head, int64_t now)
 {
-    (void)staging, (void)head;
+    (void)staging, (void)head, (void)now;
     return (struct gpu_fault){0};
 }
 
-bool staging_can_release_more(struct staging *staging)
+int64_t staging_due_at(const struct staging *staging)
 {
     (void)staging;
-    return false;
+    return NEVER;
 }
 
 void staging_describe(const struct staging *staging, struct gpu_report *report)

@@ -41,12 +41,18 @@ void gpu_close(struct gpu *gpu)
             driver.EventDestroy(gpu->events[i]);
         if (gpu->relay)
             driver.StreamDestroy(gpu->relay);
+        if (gpu->own_stream)
+            driver.StreamDestroy(gpu->own_stream);
         if (gpu->allocation)
             driver.MemFree(gpu->allocation);
         gpu_leave(mode);
     }
+    gpu_forget(gpu);
+}
+
+void gpu_forget(struct gpu *gpu)
+{
     driver.DevicePrimaryCtxRelease(gpu->device);
-    buffer_free(&gpu->notes);
     free(gpu);
 }
 

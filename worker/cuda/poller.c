@@ -1,5 +1,6 @@
-/* The thread that finds out when fences complete, oldest first. It polls, since a CUDA callback
- * would hold up the caller's stream, and never run after a fault. */
+/* The thread that finds out when fences complete, oldest first, and makes the copies from GPU rings
+ * to the host. It polls, since a CUDA callback would hold up the caller's stream, and never run
+ * after a fault. */
 #include "worker/cuda/gpu.h"
 
 enum {
@@ -35,10 +36,10 @@ static bool poll_fence(struct fence *fence, uint64_t index)
     return true;
 }
 
-/* Whether every CUDA event that pushes have recorded after their copies has completed or failed. */
-static bool no_fence_is_pending(struct staging *staging)
+static bool has_work(struct staging *staging)
 {
-    return atomic_load(&staging->completed) == atomic_load(&staging->issued);
+    return atomic_load(&staging->completed) != atomic_load(&staging->issued) ||
+           host_copy_is_pending(staging);
 }
 
 /* Wakes the progress thread, unless the worker has been closed and so may have been freed. */
@@ -50,44 +51,41 @@ static void wake_progress_thread(struct staging *staging)
     pthread_mutex_unlock(&staging->lock);
 }
 
-/* Polls the outstanding CUDA events of pushes, oldest first, up to one that has not finished. If
- * any have completed or failed, it marks them, wakes the progress thread to send their rows, and
- * returns true. */
-static bool poll_pending_fences(struct staging *staging)
+bool poller_poll(struct staging *staging)
 {
     uint64_t first = atomic_load(&staging->completed);
     uint64_t issued = atomic_load(&staging->issued);
     uint64_t next = first;
     while (next < issued && poll_fence(&staging->fences[next % MAX_FENCES], next))
         atomic_store(&staging->completed, ++next);
-    if (next > first)
-        wake_progress_thread(staging);
-    return next > first;
+    return host_copy_poll(staging) || next > first;
 }
 
-/* Returns whether the polling thread should go on: false once it has been told to stop and no
- * push's CUDA event is outstanding. If `may_sleep`, it first blocks until there is an event to poll
- * or it is told to stop. */
-static bool wait_for_fences(struct staging *staging, bool may_sleep)
+/* Returns whether the poller thread should go on. If `may_sleep`, it first blocks until it has
+ * work, or is told to stop. */
+static bool wait_for_work(struct staging *staging, bool may_sleep)
 {
     pthread_mutex_lock(&staging->lock);
-    /* A push stores `issued` and then loads `asleep`; this does the reverse. */
+    /* Other threads store their work and then load `asleep`; this does the reverse. */
     staging->asleep = may_sleep;
-    while (may_sleep && no_fence_is_pending(staging) && !staging->stopping)
+    while (may_sleep && !has_work(staging) && !staging->stopping)
         pthread_cond_wait(&staging->wakeup, &staging->lock);
     staging->asleep = false;
-    bool needed = !staging->stopping || !no_fence_is_pending(staging);
+    bool goes_on = !staging->stopping;
     pthread_mutex_unlock(&staging->lock);
-    return needed;
+    return goes_on;
 }
 
-void poller_run(struct staging *staging)
+void *poller_run(void *staging)
 {
     int empty_polls = 0;
-    while (wait_for_fences(staging, empty_polls == MAX_EMPTY_POLLS)) {
-        empty_polls = poll_pending_fences(staging) ? 0 : MIN(empty_polls + 1, MAX_EMPTY_POLLS);
+    while (wait_for_work(staging, empty_polls == MAX_EMPTY_POLLS)) {
+        empty_polls = poller_poll(staging) ? 0 : MIN(empty_polls + 1, MAX_EMPTY_POLLS);
+        if (empty_polls == 0)
+            wake_progress_thread(staging);
         sleep_with_backoff(empty_polls);
     }
+    return NULL;
 }
 
 void poller_wake(struct staging *staging)

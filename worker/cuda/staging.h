@@ -5,10 +5,15 @@
  * be sent. The progress thread never calls CUDA, so a driver that blocks cannot stop its
  * heartbeats.
  *
+ * With GPUDirect the copies go to a ring on the GPU, and each link must prove by a test write that
+ * it can read that ring. If it cannot, the poller thread copies what waits there to the host ring,
+ * and later pushes go straight to the host ring, until a link can again.
+ *
  * `lock` and push_lock are those of the shared client. */
 #ifndef WORKER_CUDA_STAGING_H
 #define WORKER_CUDA_STAGING_H
 
+#include "common/transport/rdma_settings.h"
 #include "worker/sync/shared_client.h"
 
 struct staging;
@@ -19,13 +24,15 @@ enum gpudirect { GPUDIRECT_AUTO, GPUDIRECT_REQUIRE, GPUDIRECT_OFF };
 /* Creates a worker's state for pushing from GPUs. It loads the CUDA driver, starts the thread that
  * polls for finished GPU copies, and from then on lets the client send only rows whose copies have
  * finished. Call with shared->push_lock held. It sets that limit and `*out` together, under
- * shared->lock. */
-int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
+ * shared->lock. `rdma` is borrowed until staging_close. */
+int staging_open(struct shared_client *shared, enum gpudirect gpudirect,
+                 const struct rdma_settings *rdma, struct staging **out,
                  struct muster_error *error);
 
-/* Ends a worker's GPU pushes: stops the thread that polls GPU copies, which frees `staging` and its
- * GPU memory. Call once the client has ended; the shared client is not used after this returns. It
- * waits only a moment for a busy GPU, whose memory that thread then frees later. */
+/* Ends a worker's GPU pushes, and stops the poller thread. Call once the client has ended; the
+ * shared client is not used after this returns. It makes no CUDA call, since a free may wait for
+ * every stream, and hold up other threads' launches meanwhile. What the worker had on a GPU is
+ * freed when the process's next worker sets that GPU up. */
 void staging_close(struct staging *staging);
 
 /* In a forked child: closes the inherited dma-buf descriptors, and touches nothing else. */
@@ -56,18 +63,18 @@ struct gpu_fault {
     const struct muster_error *cause; /* NULL if there was no error */
 };
 
-/* Lets the client send those frames of rows, up to position `head` of the send ring, whose GPU
- * copies have finished. If a copy failed, it asks the aggregator to abort that dataset, and returns
- * the fault for the caller to record; a later call cancels the frame, once the abort is answered.
+/* The progress thread's part, which comes before each step of the client. It proves new links, and
+ * lets the client send the frames before position `head` whose copies have finished and whose bytes
+ * the link can read. If a copy failed, it asks the aggregator to abort that dataset, and returns
+ * the fault for the caller to record; a later call cancels the push, once the abort is answered.
  * Otherwise the returned `cause` is NULL. Call with the shared client's `lock` held. */
-struct gpu_fault staging_release_frames(struct staging *staging, uint64_t head);
+struct gpu_fault staging_step(struct staging *staging, uint64_t head, int64_t now);
 
-/* Whether staging_release_frames should be called again at once, because the aggregator has just
- * answered the abort of a dataset whose GPU copy failed. Nothing else would wake the progress
- * thread for that. Call with the shared client's `lock` held. */
-bool staging_can_release_more(struct staging *staging);
+/* After a step of the client: the time by which staging_step must be called again, which may have
+ * passed, or NEVER. Call with the shared client's `lock` held. */
+int64_t staging_due_at(const struct staging *staging);
 
-/* The gpu_ members of struct muster_stats. The strings live as long as the staging. */
+/* The gpu_ members of struct muster_stats. `notes` lasts while `lock` is held. */
 struct gpu_report {
     const char *path;
     const char *notes;

@@ -32,8 +32,7 @@ void shared_client_wake(struct shared_client *shared)
     eventfd_write(shared->wake_fd, 1);
 }
 
-/* Fails if the program's `interrupted` hook asks for the wait to end. Call without `lock`. */
-static int check_interrupt(const struct shared_client *shared, struct muster_error *error)
+int shared_client_check_interrupt(const struct shared_client *shared, struct muster_error *error)
 {
     if (shared->interrupted && shared->interrupted(shared->context))
         return FAIL(error, MUSTER_E_INTERRUPTED, "interrupted");
@@ -80,8 +79,11 @@ int shared_client_wait(struct shared_client *shared, wait_condition *condition, 
             continue;
         }
         check_at = now + INTERRUPT_CHECK_MS;
+        void (*while_waiting)(void) = shared->while_waiting;
         pthread_mutex_unlock(&shared->lock);
-        int status = check_interrupt(shared, error);
+        if (while_waiting)
+            while_waiting();
+        int status = shared_client_check_interrupt(shared, error);
         pthread_mutex_lock(&shared->lock);
         TRY(status);
     }
@@ -122,7 +124,7 @@ int shared_client_wait_for_push_lock(struct shared_client *shared, struct muster
         struct timespec until = time_from_now(CLOCK_REALTIME, INTERRUPT_CHECK_MS);
         if (pthread_mutex_timedlock(&shared->push_lock, &until) == 0)
             return 0;
-        TRY(check_interrupt(shared, error));
+        TRY(shared_client_check_interrupt(shared, error));
     }
     return FAIL(error, MUSTER_E_TIMEOUT, "timed out after %g s waiting for another thread's push",
                 seconds_of(timeout_ms));

@@ -24,6 +24,8 @@ struct shared_client {
     pthread_mutex_t lock;   /* guards `client` */
     pthread_cond_t stepped; /* broadcast after each step of a client that has connected or ended */
     struct client client;
+    /* Optional, and set under `lock`. A thread that waits calls it now and then, without `lock`. */
+    void (*while_waiting)(void);
 };
 
 /* Makes the locks of a zeroed shared client, and marks its descriptors as not open. */
@@ -34,6 +36,9 @@ void shared_client_destroy(struct shared_client *shared);
 
 /* Wakes the progress thread, so that it soon sends whatever has been queued. Needs no lock. */
 void shared_client_wake(struct shared_client *shared);
+
+/* Fails if the program's `interrupted` hook asks for a wait to end. Call without `lock`. */
+int shared_client_check_interrupt(const struct shared_client *shared, struct muster_error *error);
 
 /* What a wait is for. It is called with `lock` held. */
 typedef bool wait_condition(struct shared_client *shared, void *argument);

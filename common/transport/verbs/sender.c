@@ -105,8 +105,8 @@ static int post_pending_gpu_probe(struct sender *sender, struct muster_error *er
     const struct device_ring *ring = sender->probed_ring;
     if (!ring || sender->probe_commit || !can_commit(sender))
         return 0;
-    struct ibv_sge piece = {(uintptr_t)(ring->bytes + ring->size - GPU_PROBE_BYTES),
-                            GPU_PROBE_BYTES, sender->endpoint.device_regions[ring->slot]->lkey};
+    struct ibv_sge piece = {(uintptr_t)device_ring_probe_room(ring), GPU_PROBE_BYTES,
+                            sender->endpoint.device_regions[ring->slot]->lkey};
     struct ibv_send_wr write =
         rdma_write_request(&piece, sender->window.probe_address, sender->window.probe_key);
     sender->probe_commit = ++sender->committed.commits;
@@ -206,16 +206,16 @@ static int register_gpu_ring(struct endpoint *endpoint, const struct device_ring
     struct ibv_mr **region = &endpoint->device_regions[ring->slot];
     if (*region)
         return 0;
+    const uint8_t *start = device_ring_probe_room(ring);
+    size_t size = GPU_PROBE_ROOM_BYTES + ring->size;
     if (ring->dma_buf < 0) {
         /* Without the right to write, some kernels pin zeros in place of what they cannot reach. */
-        *region =
-            ibv_reg_mr(endpoint->domain, (void *)ring->bytes, ring->size, IBV_ACCESS_LOCAL_WRITE);
+        *region = ibv_reg_mr(endpoint->domain, (void *)start, size, IBV_ACCESS_LOCAL_WRITE);
         if (!*region && errno == EFAULT)
             return FAIL(error, MUSTER_E_UNSUPPORTED,
                         "%s cannot register GPU memory; load nvidia-peermem", endpoint->link.nic);
     } else {
-        *region = ibv_reg_dmabuf_mr(endpoint->domain, 0, ring->size, (uintptr_t)ring->bytes,
-                                    ring->dma_buf, 0);
+        *region = ibv_reg_dmabuf_mr(endpoint->domain, 0, size, (uintptr_t)start, ring->dma_buf, 0);
         if (!*region && (errno == EOPNOTSUPP || errno == EPROTONOSUPPORT))
             return FAIL(error, MUSTER_E_UNSUPPORTED,
                         "%s does not take dma-bufs, which need Linux 5.12, rdma-core 34 and a "

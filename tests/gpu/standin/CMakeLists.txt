@@ -1,10 +1,17 @@
 add_subdirectory(driver)
 
-add_executable(staging faults.c pushes.c streams.c strides.c tensors.c)
+add_executable(staging faults.c lifetime.c pushes.c streams.c strides.c tensors.c)
 target_link_libraries(staging PRIVATE standin harness)
 foreach(transport local tcp)
   muster_test(staging_${transport} LABELS cuda TRANSPORT ${transport} COMMAND staging --jobs 4)
 endforeach()
+
+# libworker's own objects, so that the linker can put the tests' NIC in place of tcp.
+add_executable(failover failover.c tcp_nic.c tensors.c $<TARGET_OBJECTS:worker>)
+target_link_libraries(failover PRIVATE standin harness muster_common_arrow muster_common_metrics
+  muster_worker_cuda)
+target_link_options(failover PRIVATE LINKER:--wrap=transport_find)
+muster_test(failover LABELS cuda races TRANSPORT tcp COMMAND failover --jobs 4)
 
 if(TARGET verbs)
   add_executable(gpudirect paths.c rails.c tensors.c)

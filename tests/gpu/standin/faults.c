@@ -1,6 +1,4 @@
 /* GPUs that crash, hang or keep the driver busy. */
-#include <signal.h>
-
 #include "tests/gpu/standin/tensors.h"
 
 #define CRASHED "on GPU 0, the stream of a push failed with CUDA_ERROR_ILLEGAL_ADDRESS"
@@ -86,40 +84,4 @@ SERVED(faults, a_driver_that_blocks_does_not_stop_heartbeats, "2")
     FAILS(muster_flush(dataset, 3000, &error), MUSTER_E_TIMEOUT, "");
     standin_block_queries(false);
     verify_series(finish_and_wait(dataset), 2);
-}
-
-SERVED(faults, closing_does_not_hang_on_a_kernel_and_frees_once_it_ends, LONG_LEASE)
-{
-    CUstream stream = use_gpu(0);
-    struct muster_column column = GPU_I64("x", stream, 5);
-    size_t held = standin.acquisitions;
-    muster_worker *worker;
-    OK(muster_connect(MUSTER_OPTIONS(.address = server.address, .token = server.token), &worker,
-                      &error));
-    standin_hold(stream);
-    PUSH(open_unkeyed(worker), 1, column);
-    FAILS(muster_close(worker, SHORT_WAIT_MS, &error), MUSTER_E_TIMEOUT, "on its CUDA stream");
-    standin_release(stream);
-    AWAIT(standin.acquisitions - standin.releases == held);
-}
-
-SERVED(faults, a_worker_that_logs_in_again_frees_its_old_gpu_memory, LONG_LEASE)
-{
-    CUstream stream = use_gpu(0);
-    struct muster_column column = GPU_I64("x", stream, 5);
-    muster_worker *worker = connect_with_small_ring();
-    size_t held_before = standin.acquisitions - standin.releases;
-    const char *notes[2];
-    for (size_t pass = 0; pass < 2; pass++) {
-        muster_dataset *dataset = open_unkeyed(worker);
-        AWAIT(standin.acquisitions - standin.releases == held_before);
-        PUSH(dataset, 1, column);
-        SAME_TEXT(render(finish_and_wait(dataset), "x"), "5");
-        notes[pass] = stats_of(worker).gpu_notes;
-        if (pass == 0) {
-            server_kill(SIGKILL);
-            server_restart();
-        }
-    }
-    SAME_TEXT(notes[0], notes[1]);
 }

@@ -261,20 +261,6 @@ SERVED(pushes, a_capture_elsewhere_survives_set_up_sending_and_closing, LONG_LEA
     CUDA(cuStreamEndCapture(capturing, &graph));
 }
 
-SERVED(pushes, closing_releases_every_cuda_resource, LONG_LEASE)
-{
-    use_gpu(0);
-    struct muster_column a = GPU_I64("a", NULL, 1);
-    size_t held = standin.acquisitions;
-    muster_worker *worker = connect_with_small_ring();
-    muster_dataset *dataset = open_unkeyed(worker);
-    PUSH(dataset, 1, a);
-    finish_ranks(&dataset, 1);
-    TRUE(standin.acquisitions - standin.releases > held);
-    OK(try_close(worker));
-    AWAIT(standin.acquisitions - standin.releases == held);
-}
-
 SERVED(pushes, gpudirect_off_takes_a_pinned_ring_or_else_a_pageable_one, LONG_LEASE)
 {
     setenv("MUSTER_GPUDIRECT", " Off\n", 1);
