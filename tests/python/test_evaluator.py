@@ -291,6 +291,34 @@ def test_a_metric_that_needs_cuda_runs_in_a_new_interpreter(launch):
     run_quietly(launch, source)
 
 
+def test_a_metrics_tensors_go_on_the_host_if_the_gpu_will_not_take_them(launch):
+    """The tensor is pickled as one on a GPU that no machine has."""
+    source = """
+        import torch
+        torch.cuda.is_initialized = lambda: True
+        torch.cuda.current_device, torch.cuda.get_rng_state_all = lambda: -1, list
+
+        class OnGpu(torch.Tensor):
+            is_cuda = True
+
+        weights = torch.ones(2).as_subclass(OnGpu)
+        place = lambda storage: "cuda:99" if storage.data_ptr() == weights.data_ptr() else None
+        torch.serialization.register_package(0, place, lambda storage, location: None)
+
+        metrics = {"holds": lambda _: weights.sum().item(), "needs": lambda _: weights.to(99)}
+        with muster.open("val", metrics) as out:
+            out.push(x=[1])
+        assert out.result()["holds"] == 2
+        try:
+            out.result()["needs"]
+        except muster.MetricError as error:
+            assert "Its GPU tensors were put on the host" in str(error), error
+        else:
+            assert False
+    """
+    run_quietly(launch, source)
+
+
 def test_many_passes_wait_at_once_each_with_its_own_state():
     passes, state = [], {}
     for state["epoch"] in range(20):

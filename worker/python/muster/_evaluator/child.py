@@ -85,7 +85,7 @@ def run_in_fork(task: Task, link: Link, function: Function, random_state: tuple[
         return function
 
     atexit._clear()  # the rank's handlers
-    _run(task, link, prepare, used)
+    _run(task, link, prepare, used, [])
     # As at an interpreter's exit, these end the metric's idle pools and remove their files.
     vars(threading)["_shutdown"]()
     atexit._run_exitfuncs()
@@ -124,18 +124,27 @@ def run_copy() -> None:
     for descriptor in (link.socket, link.stacks_pipe):
         os.set_inheritable(descriptor, False)
 
+    notes: list[str] = []
+
     def prepare() -> Function:
         """Returns the function, once this process has the rank's settings."""
         with settings.restoring(ranks_settings):
-            return copying.loads(copy)
+            return copying.loads(copy, notes)
 
-    _run(task, link, prepare, [])
+    _run(task, link, prepare, [], notes)
 
 
-def _run(task: Task, link: Link, prepare: Callable[[], Function], inherited: list[object]) -> None:
+def _run(
+    task: Task,
+    link: Link,
+    prepare: Callable[[], Function],
+    inherited: list[object],
+    notes: list[str],
+) -> None:
     """Calls the function that `prepare` returns on the task's rows, and publishes the value.
 
     Before that it flushes the files that this process has opened, and those among `inherited`.
+    `prepare` may add to `notes`, which follow the reason of a failure.
     """
     forking.follow_parent(link.parent_pid)
     forking.ignore_job_signals()
@@ -162,7 +171,7 @@ def _run(task: Task, link: Link, prepare: Callable[[], Function], inherited: lis
         parent.send(HAS_RETURNED)
         publish_value(result, task.metric_name, value_json)
     except BaseException as error:  # even SystemExit is only this metric's failure
-        failure = _describe_failure(error)
+        failure = "\n".join([_describe_failure(error), *notes])
     with contextlib.suppress(OSError):  # the rank has gone
         parent.send(failure)
     with contextlib.suppress(Error):

@@ -111,9 +111,35 @@ def dumps(function: Function) -> bytes:
     return _pickle((function, attributes))
 
 
-def loads(pickled: bytes) -> Function:
-    """In a new interpreter: restores the function that `dumps` pickled."""
-    loaded: tuple[Function, list[tuple[object, str, object]]] = _load_script_code(pickled)
+class _HostUnpickler(pickle.Unpickler):
+    """Puts torch's tensors on the host, wherever they were."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        """Finds a class or function by its name, as pickle's protocol has it."""
+        if (module, name) != ("torch.storage", "_load_from_bytes"):
+            return super().find_class(module, name)
+        load = super().find_class("torch", "load")
+        return lambda stored: load(io.BytesIO(stored), map_location="cpu", weights_only=False)
+
+
+def loads(pickled: bytes, notes: list[str]) -> Function:
+    """In a new interpreter: restores the function that `dumps` pickled.
+
+    If a GPU will not take its tensors, as when training has filled it, they all go on the host.
+    It then adds that to `notes`, to be shown if the function fails.
+    """
+    try:
+        loaded = _load_script_code(pickled)
+    except RuntimeError as error:
+        if "CUDA" not in str(error):
+            raise
+        cause = str(error).partition("\n")[0]
+        notes.append(
+            f"Its GPU tensors were put on the host, since its process could not use the GPU "
+            f"({cause}); leave room there, or have it compute on the host"
+        )
+        loaded = _HostUnpickler(io.BytesIO(pickled)).load()
+    function: Function
     function, attributes = loaded
     for owner, name, value in attributes:
         if vars(owner).get(name, attributes) is not value:

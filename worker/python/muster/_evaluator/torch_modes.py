@@ -59,7 +59,7 @@ def current() -> list[Callable[[], object]]:
     add("manual_seed", torch.initial_seed())  # also of GPUs that are not yet in use
     add("set_rng_state", torch.get_rng_state())
     if uses_gpu():
-        add("cuda.set_device", torch.cuda.current_device())
+        calls.append(functools.partial(_set_gpu, torch.cuda.current_device()))
         add("cuda.set_rng_state_all", torch.cuda.get_rng_state_all())
     if torch.is_inference_mode_enabled():
         calls.append(_enter_inference_mode)
@@ -86,6 +86,14 @@ def current() -> list[Callable[[], object]]:
 def _call(path: str, *arguments: object, **options: object) -> Any:
     """Calls the function with this path in torch."""
     return operator.attrgetter(path)(sys.modules["torch"])(*arguments, **options)
+
+
+def _set_gpu(ordinal: int) -> None:
+    """Makes a GPU current, even one with no room for a context, which a metric may not need."""
+    try:
+        _call("cuda.set_device", ordinal)
+    except RuntimeError:
+        _call("cuda._maybe_exchange_device", ordinal)
 
 
 def _set_switch(setter: str, getter: str, key: tuple[str, ...], value: object) -> None:
