@@ -1,5 +1,6 @@
 """Arrays on the stand-in's GPUs, which offer themselves through DLPack as torch and CuPy do."""
 
+import contextlib
 import ctypes
 from ctypes import POINTER, byref, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint32, c_void_p
 
@@ -17,6 +18,7 @@ GPUS = {}
 EXPORTED = {}  # the array that each capsule keeps alive, by the capsule's address
 
 driver = ctypes.CDLL(str(STANDIN), ctypes.RTLD_GLOBAL)
+driver.standin_calls.restype = c_size_t
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
@@ -57,10 +59,21 @@ class Gpu:
         call_driver("cuInit", 0)
         call_driver("cuDevicePrimaryCtxRetain", byref(self.context), ordinal)
 
-    def call_in_context(self, name, *arguments):
+    @contextlib.contextmanager
+    def current(self):
         call_driver("cuCtxPushCurrent_v2", self.context)
-        status = getattr(driver, name)(*arguments)
-        call_driver("cuCtxPopCurrent_v2", byref(c_void_p()))
+        try:
+            yield
+        finally:
+            call_driver("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+    def count_calls(self):
+        """How many calls this thread has made to the driver."""
+        return driver.standin_calls()
+
+    def call_in_context(self, name, *arguments):
+        with self.current():
+            status = getattr(driver, name)(*arguments)
         assert status == 0 or name.startswith("standin")
 
     def use_side_stream(self):

@@ -108,3 +108,59 @@ def test_another_librarys_array_lives_until_its_copy_is_made(gpu):
         out.push(x=gpu.dlpack_array([3]))
         assert capsule_owner() is None
     assert column(out, "x") == [1, 2, 3]
+
+
+@pytest.mark.parametrize("wait", ["flush", "result"])
+def test_another_librarys_last_array_is_let_go(gpu, wait):
+    array = gpu.dlpack_array([1])
+    capsule_owner = weakref.ref(array)
+    with muster.open("released", key=None) as out:
+        gpu.call_in_context("standin_hold", None)
+        out.push(x=array)
+        del array
+    with pytest.raises(TimeoutError):
+        getattr(out, wait)(0.1)
+    assert capsule_owner() is not None
+    gpu.call_in_context("standin_release", None)
+    getattr(out, wait)(DEADLINE_SECONDS)
+    assert capsule_owner() is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "on_side_stream"), [("tensor", False), ("tensor", True), ("dlpack_array", False)]
+)
+def test_a_push_of_three_columns_makes_eight_driver_calls(gpu, kind, on_side_stream):
+    if on_side_stream:
+        gpu.use_side_stream()
+    counts = []
+    with muster.open("calls") as out, gpu.current():
+        for row in range(4):
+            columns = {name: getattr(gpu, kind)([row]) for name in ("id", "score", "label")}
+            before = gpu.count_calls()
+            out.push(**columns)
+            counts.append(gpu.count_calls() - before)
+    assert counts[1:] == [8, 8, 8]
+    assert column(out, "label") == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("view", "is_gathered"),
+    [(lambda x: x[:, 1], True), (lambda x: x[:, :255], True), (lambda x: x[:, :256], False)],
+    ids=["element", "narrow", "wide"],
+)
+def test_a_tensor_gathers_its_own_narrow_rows(gpu, view, is_gathered):
+    values = np.arange(3 * 300, dtype=np.float32).reshape(3, 300)
+    tensor = gpu.tensor(values, view)
+    copies = []
+
+    def contiguous():
+        copy = gpu.tensor(view(values).copy())
+        copies.append(weakref.ref(copy))
+        tensor.write(-values)  # so that a pitched copy would show
+        return copy
+
+    tensor.contiguous = contiguous
+    with muster.open("gathered", key=None) as out:
+        out.push(x=tensor)
+    assert column(out, "x") == view(values).tolist()
+    assert [copy() for copy in copies] == [None] * is_gathered

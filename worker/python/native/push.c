@@ -6,9 +6,13 @@
 
 enum { MAX_FAST_COLUMNS = 16, UNKNOWN_ROWS = -1 };
 
+/* A GPU's copy engines take a pitched copy row by row, which is slow for rows much below this. */
+enum { MIN_PITCHED_ROW_BYTES = 1024 };
+
 /* What one column's pointers point into, for the length of the push. */
 struct column_storage {
     struct view view;
+    PyObject *gathered; /* a contiguous copy of the tensor, or NULL */
     union {
         int64_t integer;
         double real;
@@ -82,13 +86,33 @@ static bool takes_one_copy(const struct view *view)
     return view->device >= 0 && view->strides[0] > 0 && dense_rows;
 }
 
+/* Has the tensor's own library gather a GPU slice of narrow rows, such as probs[:, 1], and views
+ * the copy instead. A tensor that cannot do that keeps its view. Returns false if the push must be
+ * left to Python code, or an exception such as KeyboardInterrupt is set. */
+static bool gather_narrow_rows(PyObject *value, struct column_storage *storage)
+{
+    struct view *view = &storage->view;
+    if (view->contiguous ||
+        (view->ndim == 2 && view->shape[1] * view->strides[1] >= MIN_PITCHED_ROW_BYTES))
+        return true;
+    storage->gathered = PyObject_CallMethod(value, "contiguous", NULL);
+    if (storage->gathered)
+        return view_acquire(storage->gathered, view) && view->contiguous;
+    if (!PyErr_ExceptionMatches(PyExc_Exception))
+        return false;
+    PyErr_Clear();
+    return true;
+}
+
 /* Acquires a view of a tensor, points the column at it, and sets the push's count of rows if that
  * is unknown. Returns false if the tensor needs converting, or its count of rows differs. The
- * caller releases the view either way. */
-static bool describe_tensor(struct fast_push *push, PyObject *value, struct view *view,
+ * caller releases the storage either way. */
+static bool describe_tensor(struct fast_push *push, PyObject *value, struct column_storage *storage,
                             struct muster_column *column)
 {
-    if (!view_acquire(value, view) || !takes_one_copy(view) || !view_holds_values(value, view))
+    struct view *view = &storage->view;
+    if (!view_acquire(value, view) || !takes_one_copy(view) || !view_holds_values(value, view) ||
+        !gather_narrow_rows(value, storage))
         return false;
     column->type = view->type;
     column->flags = view->ndim ? 0 : MUSTER_REPEAT;
@@ -112,9 +136,10 @@ static bool add_column(struct fast_push *push, const char *name, PyObject *value
     struct muster_column *column = &push->columns[push->count++];
     *column = (struct muster_column){.name = name};
     storage->view.buffer.obj = NULL;
+    storage->gathered = NULL;
     if (PyLong_Check(value) || PyFloat_Check(value))
         return describe_scalar(value, storage, column);
-    return describe_tensor(push, value, &storage->view, column);
+    return describe_tensor(push, value, storage, column);
 }
 
 /* Adds a user's `key` and `value` to the push as a column, and notes whether it is the "id" column.
@@ -223,8 +248,10 @@ PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssiz
     fast = fast && (self->ids->fast_rows < 0 || rows == self->ids->fast_rows);
     PyObject *outcome =
         fast ? send_columns(self, rows, push.columns, push.count, push.has_id) : NULL;
-    for (size_t i = 0; i < push.count; i++)
+    for (size_t i = 0; i < push.count; i++) {
         view_release(&push.storage[i].view);
+        Py_XDECREF(push.storage[i].gathered);
+    }
     Py_XDECREF(mapping);
     Py_XDECREF(ids);
     return fast || PyErr_Occurred() ? outcome : call_slow_push(self, arguments, count, names);

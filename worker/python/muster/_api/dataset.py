@@ -110,8 +110,10 @@ class Dataset:
         self._has_expected_rows = self._lacks_samples = False
         self._sample_count = 0  # over all ranks, if `finish` had the dataset expect it
         self._result: Result | None = None
+        self._identity = object()  # stands for this dataset, and keeps nothing of it alive
+        keep = functools.partial(session.gpu_arrays.keep, self._identity)
         # Not a method of this object, since a cycle would delay freeing the handle.
-        handle.slow_push = functools.partial(convert_and_push, session, self._id_supply, spec.mask)
+        handle.slow_push = functools.partial(convert_and_push, keep, self._id_supply, spec.mask)
         # The C method hides the one below, so that a push of plain tensors runs no Python.
         self.push = handle.push  # type: ignore[method-assign]
         self._unchecked = {n: f for n, f in spec.functions.items() if hasattr(f, "check_columns")}
@@ -329,6 +331,7 @@ class Dataset:
     def flush(self, timeout: float | None = None) -> None:
         """Waits until the aggregator has stored what this rank has pushed, and synced a journal."""
         deadlines.wait_with_reports(self._handle.flush, deadlines.check_timeout(timeout))
+        self._session.gpu_arrays.release_stored()
 
     def finish(self) -> None:
         """Tells the aggregator that this rank has no more rows. It waits for no other rank.
@@ -354,6 +357,7 @@ class Dataset:
                     self.flush()
         finally:
             self._tally.forget()
+            self._session.gpu_arrays.release_stored()
             if self._spec.work:
                 self._session.evaluator.schedule(self._handle, self._title, self._spec.work)
         if self._session.may_end_abruptly and self._spec.ranks == 1:
@@ -452,8 +456,13 @@ class Dataset:
         if self._result is not None:
             return self._result
         self._check_finished()
-        handle = self._wait_for_result(timeout, partial)
+        try:
+            handle = self._wait_for_result(timeout, partial)
+        finally:
+            self._session.gpu_arrays.release_stored()
         result = Result(handle, self._spec.functions)
+        if result.complete:  # which may arrive before the last acknowledgement
+            self._session.gpu_arrays.release_stored(whole=self._identity)
         if result.complete and not (partial or self._file.is_own):
             self._file.remove()
         issue_warnings(result)

@@ -1,13 +1,12 @@
 """The slow path of `push`, for the values that Python has to convert first."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from muster._base.errors import Invalid, MetricError
 from muster._convert.columns import ColumnBatch, as_columns
-from muster._native import DEFAULT_KEY, DatasetHandle
+from muster._native import DEFAULT_KEY, DatasetHandle, TensorView
 from muster._samples.id_supply import IdSupply
-from muster._session import Session
 
 
 def merge_arguments(given: Mapping[str, Any] | None, named: dict[str, Any]) -> dict[Any, Any]:
@@ -19,7 +18,7 @@ def merge_arguments(given: Mapping[str, Any] | None, named: dict[str, Any]) -> d
 
 
 def convert_and_push(
-    session: Session,
+    keep_alive: Callable[[list[TensorView]], None],
     id_supply: IdSupply,
     mask: str | None,
     handle: DatasetHandle,
@@ -29,8 +28,8 @@ def convert_and_push(
 ) -> None:
     """Converts a push's values to columns, and pushes them to the dataset.
 
-    It adds the current batch's ids and padding marks, and has the session keep any GPU arrays that
-    are not torch's alive until they are stored. `mask` names the dataset's mask column, if any.
+    It adds the current batch's ids and padding marks, and gives `keep_alive` the pushed GPU arrays
+    that are not torch's. `mask` names the dataset's mask column, if any.
     """
     values = merge_arguments(columns, named)
     batch = ColumnBatch()
@@ -45,15 +44,9 @@ def convert_and_push(
     try:
         handle.push_columns(1 if rows is None else rows, batch.native_columns(), has_own_id)
     except MetricError:  # the rows were added all the same
-        _keep_gpu_arrays(session, batch)
+        keep_alive(batch.arrays_to_keep_alive())
         raise
-    _keep_gpu_arrays(session, batch)
-
-
-def _keep_gpu_arrays(session: Session, batch: ColumnBatch) -> None:
-    """Has the session keep the pushed batch's GPU arrays alive until they are stored."""
-    if gpu_arrays := batch.arrays_to_keep_alive():
-        session.keep_until_stored(gpu_arrays)
+    keep_alive(batch.arrays_to_keep_alive())
 
 
 def _is_all_false(batch: ColumnBatch, mask: str | None) -> bool:

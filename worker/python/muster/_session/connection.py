@@ -16,6 +16,7 @@ from muster._evaluator.owed_files import Saver
 from muster._files.partial import PartialFile
 from muster._native import DatasetHandle, WorkerHandle, identify_launch
 from muster._session.aggregator import EmbeddedAggregator
+from muster._session.gpu_arrays import GpuArrays
 from muster._session.ranks import Place, is_pool_worker
 from muster._session.rendezvous import Rendezvous
 from muster._session.served import Credentials, find_launch_name, notes_folder
@@ -103,8 +104,7 @@ class Session:
         is_host = credentials is not None and credentials.served_by == os.getpid()
         self.flushes_at_finish = self.may_end_abruptly or is_host
         self.saver = self._make_saver(credentials)
-        self._gpu_arrays_lock = threading.Lock()
-        self._gpu_arrays: list[tuple[int, object]] = []  # with the bytes pushed up to their end
+        self.gpu_arrays = GpuArrays(self.worker)
 
     def _make_saver(self, credentials: Credentials | None) -> Saver:
         """What this session's files share. A child of `muster.serve` or a pool tells its parent."""
@@ -227,11 +227,3 @@ class Session:
         owed_files.forget([self.saver])
         with contextlib.suppress(Error):
             self.worker.close(0)
-
-    def keep_until_stored(self, gpu_arrays: object) -> None:
-        """Keeps the last push's GPU arrays alive, and releases earlier ones that are stored."""
-        stats = self.worker.stats()
-        stored = stats["bytes"] - stats["unacknowledged_bytes"]
-        with self._gpu_arrays_lock:
-            self._gpu_arrays = [(end, arrays) for end, arrays in self._gpu_arrays if end > stored]
-            self._gpu_arrays.append((stats["bytes"], gpu_arrays))
