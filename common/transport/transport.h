@@ -130,6 +130,12 @@ struct transport {
      * link. */
     int (*probe)(struct muster_error *error);
 
+    /* Optional, for a transport that links a given pair of RDMA ports. Stores this host's usable
+     * ports, at most MAX_RDMA_PORTS, in order of name. Fails, with the reason, if there are none.
+     */
+    int (*list_ports)(const struct rdma_settings *settings, int control, struct rdma_port *ports,
+                      size_t *count, struct muster_error *error);
+
     /* Makes the aggregator's end of a link, and the offer that the worker needs to connect. */
     int (*offer)(const struct link_params *params, struct link **out, struct muster_error *error);
 

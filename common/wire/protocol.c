@@ -70,6 +70,24 @@ void link_message_codec(struct codec *codec, struct link_message *link)
     CODEC_VALUE(codec, link->position);
     CODEC_VALUE(codec, link->ticket);
     link->offer = codec_array(codec, link->offer, &link->offer_size, 1);
+    codec_text(codec, &link->nic);
+    CODEC_VALUE(codec, link->port);
+    CODEC_VALUE(codec, link->code);
+    codec->failed |= link->code > 0;
+}
+
+void port_list_codec(struct codec *codec, struct port_list *list)
+{
+    codec_text(codec, &list->problem);
+    codec_count(codec, &list->count, MAX_LISTED_PORTS);
+    for (struct listed_port *port = list->ports; port < list->ports + list->count; port++) {
+        codec_text(codec, &port->nic);
+        CODEC_VALUE(codec, port->number);
+        CODEC_VALUE(codec, port->kind);
+        CODEC_VALUE(codec, port->rate_gbps);
+        codec_bool(codec, &port->uses_rdma_cm);
+        CODEC_VALUE(codec, port->gid);
+    }
 }
 
 void ack_codec(struct codec *codec, struct ack *ack)

@@ -10,7 +10,7 @@
 
 #define PROTOCOL_MAGIC 0x5254534DU /* "MSTR" */
 /* Both ends must have the same number. Raise it whenever a message or a frame changes. */
-#define PROTOCOL_NUMBER 2
+#define PROTOCOL_NUMBER 3
 #define DEFAULT_PORT "7117"
 
 /* 128 random bits. */
@@ -54,6 +54,7 @@ enum message_type {
     MESSAGE_GOODBYE,
     MESSAGE_QUERY_OF_0_1, /* Muster 0.1.0's admin query, which has no greeting and is refused */
     MESSAGE_ADMIN_QUERY,  /* struct admin_query, in place of a login -> struct admin_answer */
+    MESSAGE_FAILOVER,     /* text: which link has replaced which, and why */
 
     /* From the aggregator. */
     MESSAGE_WELCOME = 32, /* struct welcome */
@@ -87,6 +88,7 @@ enum message_type {
      * to end the claim with `text` as the note or, if negated, with none. */
     REQUEST_NOTE_PARTIAL,
     REQUEST_PROGRESS, /* struct handle_request -> struct muster_progress */
+    REQUEST_PORTS,    /* no body, and so no handle -> struct port_list */
 };
 
 /* What begins a HELLO and an ADMIN_QUERY. This, the message header and FATAL never change, so that
@@ -149,7 +151,30 @@ struct link_message {
     uint64_t position;   /* MESSAGE_OFFER: where the stream goes on from */
     struct nonce ticket; /* MESSAGE_OFFER: proves that a link belongs to this login */
     size_t offer_size;
-    const void *offer;
+    const void *offer; /* the transport's own bytes, in MESSAGE_LINK and MESSAGE_OFFER */
+    const char *nic;   /* MESSAGE_LINK: the aggregator's RDMA device to link to, or "" */
+    int32_t port;      /* of that device */
+    /* MESSAGE_UNLINKED: the error's code. MESSAGE_LINK: that with which the last link failed on the
+     * worker, or 0 if it did not. */
+    int32_t code;
+};
+
+/* What a worker is told of one of the aggregator's usable RDMA ports. */
+struct listed_port {
+    const char *nic;
+    int32_t number;
+    uint32_t kind; /* enum port_kind */
+    uint32_t rate_gbps;
+    bool uses_rdma_cm;
+    uint8_t gid[16];
+};
+
+enum { MAX_LISTED_PORTS = 64 };
+
+struct port_list {
+    const char *problem; /* why there are none, or "" */
+    size_t count;
+    struct listed_port ports[MAX_LISTED_PORTS];
 };
 
 struct ack {
@@ -270,6 +295,8 @@ void welcome_codec(struct codec *codec, struct welcome *welcome);
 void failure_codec(struct codec *codec, struct failure *failure);
 /* Reads or writes one of the messages that set up or drop a worker's data link. */
 void link_message_codec(struct codec *codec, struct link_message *link);
+/* Reads or writes the list of the aggregator's usable RDMA ports. */
+void port_list_codec(struct codec *codec, struct port_list *list);
 /* Reads or writes an acknowledgement of how much of the data stream has arrived and is stored. */
 void ack_codec(struct codec *codec, struct ack *ack);
 /* Reads or writes the figures that a worker sends with a heartbeat. */

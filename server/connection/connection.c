@@ -217,6 +217,10 @@ static int on_session_message(struct connection *connection, struct message *mes
         return on_heartbeat(connection, message, now, error);
     case MESSAGE_LINK:
         return downlink_on_request(connection, message, error);
+    case REQUEST_PORTS:
+        return downlink_on_ports_request(connection, message, error);
+    case MESSAGE_FAILOVER:
+        return downlink_on_failover(connection, message, error);
     case MESSAGE_GOODBYE:
         release_session(connection, EXIT_GOODBYE, NULL, now);
         connection_close(connection, now);

@@ -44,7 +44,10 @@ struct connection {
 
     struct link *link;
     uint32_t link_attempt;
+    bool link_offered;
     bool link_confirmed;
+    bool may_report_failover; /* a link has come up since the worker last did */
+    struct nonce offered_ticket;
     struct link_ticket ticket;
     struct port_counters *port_counters; /* while the link is up on an RDMA port; else NULL */
     struct frame_header frame;

@@ -11,6 +11,16 @@
 int downlink_on_request(struct connection *connection, struct message *message,
                         struct muster_error *error);
 
+/* Replies with the RDMA ports to which a worker may ask for a link, or with why there are none.
+ * Fails only if the request is malformed. */
+int downlink_on_ports_request(struct connection *connection, struct message *message,
+                              struct muster_error *error);
+
+/* Logs and counts the failover that a worker reports, at most one for each link that has come up.
+ * Fails only if the message is malformed. */
+int downlink_on_failover(struct connection *connection, struct message *message,
+                         struct muster_error *error);
+
 /* Lets the data link make progress, and stores the frames of rows that come on it. Sets `more` if
  * it stopped with bytes still to take. A link that has failed is closed, and the worker is told. It
  * fails only if the worker has broken the protocol. */

@@ -25,8 +25,8 @@ struct process *process_start(struct hello hello)
                    .address = "the simulator",
                    .hello = hello,
                    .on_refused = on_refused,
-                   .uplink = {&process->ring, candidates[roll(COUNT_OF(candidates))],
-                              find_transport}},
+                   .uplink = {&process->ring,
+                              {candidates[roll(COUNT_OF(candidates))], find_transport}}},
         .due = world.now,
     };
     REQUIRE(process->ring.bytes, "out of memory");

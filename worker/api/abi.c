@@ -146,6 +146,10 @@ MEMBER(muster_stats, gpu_notes, 112, 8);
 MEMBER(muster_stats, gpu_ring_size, 120, 8);
 MEMBER(muster_stats, transports_on_offer, 128, 8);
 MEMBER(muster_stats, transport_warning, 136, 8);
+MEMBER(muster_stats, nic, 144, 8);
+MEMBER(muster_stats, gid, 152, 8);
+MEMBER(muster_stats, aggregator_nic, 160, 8);
+MEMBER(muster_stats, failovers, 168, 8);
 
 MAY_GROW_FROM(muster_open_options, 80);
 MEMBER(muster_open_options, struct_size, 0, 8);

@@ -2,6 +2,7 @@
 #include "worker/api/worker.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -94,9 +95,9 @@ static void release_worker_resources(muster_worker *worker)
     resolver_free(&worker->resolver);
     token_file_free(&worker->renewal.file);
     pthread_mutex_unlock(&worker->shared.lock);
-    for (struct kept_text *next; worker->gpu_notes; worker->gpu_notes = next) {
-        next = worker->gpu_notes->next;
-        free(worker->gpu_notes);
+    for (struct kept_text *next; worker->kept_texts; worker->kept_texts = next) {
+        next = worker->kept_texts->next;
+        free(worker->kept_texts);
     }
     datasets_free_all(worker);
     open_counts_free(&worker->open_counts);
@@ -124,6 +125,11 @@ static bool replace_refused_token(struct client *client, int64_t now)
     return renewal_replace_refused(&worker->renewal, client, now);
 }
 
+static struct pcie_route measure_route(const char *gpu, const char *nic)
+{
+    return topology_route("/sys", gpu, nic);
+}
+
 /* Creates the ring and the client, and starts the progress thread, which then connects. */
 static int start_worker(muster_worker *worker, struct muster_error *error)
 {
@@ -141,10 +147,6 @@ static int start_worker(muster_worker *worker, struct muster_error *error)
     client->replace_token = replace_refused_token;
     client->on_refused = datasets_on_refused;
     client->fill_report = add_worker_stats_to_report;
-    client->uplink.candidates = config->transports;
-    client->uplink.insists = !config->transports[1];
-    client->uplink.find = transport_find;
-    client->uplink.precheck = transport_check_for_auto;
     client->hello = (struct hello){
         .reader = config->options.reader,
         .rank = (uint32_t)config->options.rank,
@@ -161,6 +163,12 @@ static int start_worker(muster_worker *worker, struct muster_error *error)
         client->hello.program = program_describe(config->options.rank, config->options.world_size,
                                                  worker->program_words);
     TRY(random_bytes(&client->hello.session, sizeof client->hello.session, error));
+    client->uplink.choice = (struct link_choice){
+        .names = config->transports,
+        .find = transport_find,
+        .precheck = transport_check_for_auto,
+        .rails = {&config->rdma, measure_route, pairs_spread_of(&client->hello)},
+    };
     worker->open_counts.opener = client->hello.session;
     if (!config->options.reader)
         TRY(create_ring(worker, error));
@@ -191,7 +199,7 @@ static void check_for_unused_rdma(muster_worker *worker)
     uint32_t allowed = 0;
     for (const char *const *name = worker->config.transports; *name; name++)
         allowed |= transport_bit(*name);
-    (void)module_check_for_rdma(allowed & ~uplink->withheld, &worker->transport_warning);
+    (void)module_check_for_rdma(allowed & ~uplink->choice.withheld, &worker->transport_warning);
 }
 
 int worker_connect(const struct config *config, muster_worker **out, struct muster_error *error)
@@ -286,21 +294,29 @@ int worker_close(muster_worker *worker, int64_t timeout_ms, struct muster_error 
     return status;
 }
 
-/* Returns a copy of `notes`, the text on why GPUs took slower paths, that lasts until the worker is
- * closed; or "" if there is no text or no memory. It copies only when the text has changed. Needs
- * the shared client's `lock`. */
-static const char *keep_gpu_notes(muster_worker *worker, const char *notes)
+/* Returns a copy of `text` that lasts until the worker is closed, or "" if there is no text or no
+ * memory. It copies each different text once. Needs the shared client's `lock`. */
+static const char *keep_text(muster_worker *worker, const char *text)
 {
-    if (!notes || !notes[0])
+    if (!text || !text[0])
         return "";
-    if (!worker->gpu_notes || strcmp(worker->gpu_notes->text, notes) != 0) {
-        struct kept_text *copy = malloc(sizeof *copy + strlen(notes) + 1);
-        if (!copy)
-            return "";
-        memcpy(copy->text, notes, strlen(notes) + 1);
-        SINGLY_PREPEND(worker->gpu_notes, copy);
-    }
-    return worker->gpu_notes->text;
+    for (const struct kept_text *kept = worker->kept_texts; kept; kept = kept->next)
+        if (strcmp(kept->text, text) == 0)
+            return kept->text;
+    struct kept_text *copy = malloc(sizeof *copy + strlen(text) + 1);
+    if (!copy)
+        return "";
+    memcpy(copy->text, text, strlen(text) + 1);
+    SINGLY_PREPEND(worker->kept_texts, copy);
+    return copy->text;
+}
+
+/* As keep_text, for the name of an RDMA port, such as "mlx5_0:1". */
+static const char *keep_port_name(muster_worker *worker, const struct link_port *port)
+{
+    char name[sizeof port->nic + 16];
+    snprintf(name, sizeof name, "%s:%d", port->nic, port->number);
+    return port->nic[0] ? keep_text(worker, name) : "";
 }
 
 /* Adds one worker's counters to `stats`, and sets the members that describe its connection. */
@@ -318,7 +334,7 @@ static void add_worker_stats(muster_worker *worker, struct muster_stats *stats)
         .rank = worker->config.options.rank,
         .world_size = worker->config.options.world_size,
         .transport = uplink->links ? uplink->transport->name : "",
-        .transport_notes = buffer_text(&uplink->notes),
+        .transport_notes = keep_text(worker, choice_notes(&uplink->choice)),
         .ring_size = worker->shared.ring.size,
         .pushes = stats->pushes + worker->pushes,
         .rows = stats->rows + worker->rows,
@@ -329,10 +345,14 @@ static void add_worker_stats(muster_worker *worker, struct muster_stats *stats)
         .reconnects = stats->reconnects + client_reconnects(&worker->shared.client) +
                       (worker->successor != NULL),
         .gpu_path = gpu.path,
-        .gpu_notes = keep_gpu_notes(worker, gpu.notes),
+        .gpu_notes = keep_text(worker, gpu.notes),
         .gpu_ring_size = gpu.ring_size,
         .transports_on_offer = worker->shared.client.first_offer.text,
         .transport_warning = worker->transport_warning.message,
+        .nic = keep_port_name(worker, &uplink->choice.last.own_port),
+        .gid = keep_text(worker, uplink->choice.last.own_port.gid),
+        .aggregator_nic = keep_port_name(worker, &uplink->choice.last.peer_port),
+        .failovers = stats->failovers + uplink->choice.failovers,
     };
     pthread_mutex_unlock(&worker->shared.lock);
 }

@@ -39,7 +39,7 @@ struct muster_worker {
     /* Guarded by shared.lock. */
     muster_dataset *datasets;
     struct open_counts open_counts; /* only those of the first of a line of successors are used */
-    struct kept_text *gpu_notes;
+    struct kept_text *kept_texts;   /* that muster_stats has returned */
     struct muster_error transport_warning; /* its message is "" if there is none */
     struct staging *staging; /* NULL until the first push from a GPU; set under both locks */
 

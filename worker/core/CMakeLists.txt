@@ -1,2 +1,2 @@
 muster_layer(USES common/transport common/token
-  SOURCES client.c request.c ring.c uplink.c)
+  SOURCES client.c link_choice.c pairs.c rails.c request.c ring.c uplink.c)

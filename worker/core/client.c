@@ -52,6 +52,7 @@ void client_submit(struct client *client, struct request *request)
     uint32_t type = request->type;
     if (type == REQUEST_FINISH || type == REQUEST_ABORT || type == REQUEST_PUBLISH)
         client->last_change_id = request->id;
+    client->uplink.wants_review |= type == REQUEST_OPEN;
     SINGLY_APPEND(client->requests, request);
     if (client->state == CLIENT_ENDED)
         fail_all_requests(client);
@@ -89,11 +90,14 @@ static int64_t silence_limit_ms(const struct client *client)
 }
 
 /* Drops the control connection, and sets the time of the next try, with exponential backoff. If the
- * login did not succeed, that try goes to the aggregator's next address. */
+ * login had no answer, that try goes to the aggregator's next address. */
 static void disconnect_and_back_off(struct client *client, int64_t now)
 {
-    if (client->state != CLIENT_LOGGED_IN)
+    bool was_silent = client->state == CLIENT_LOGGED_IN && now >= client->state_ends_at;
+    if (client->state != CLIENT_LOGGED_IN && !client->must_retry)
         client->route++;
+    client->doubts_route = was_silent;
+    client->must_retry = false;
     int64_t longest = client->logins ? MIN(MAX_BACKOFF_MS, client->lease_ms / 10) : MAX_BACKOFF_MS;
     client->backoff_ms = MIN(MAX(2 * client->backoff_ms, MIN_BACKOFF_MS), longest);
     set_client_state(client, CLIENT_DOWN, now + client->backoff_ms);
@@ -136,7 +140,8 @@ static int begin_login(struct client *client, int64_t now)
     channel_end(&client->channel);
     if (!client->logins && !client->hello.reader)
         uplink_ask_early(&client->uplink, now);
-    set_client_state(client, CLIENT_LOGGING_IN, now + silence_limit_ms(client));
+    int64_t limit_ms = client->doubts_route ? client->lease_ms / 10 : silence_limit_ms(client);
+    set_client_state(client, CLIENT_LOGGING_IN, now + limit_ms);
     return 0;
 }
 
@@ -156,7 +161,7 @@ static int on_welcome(struct client *client, struct message *message, int64_t no
     client->aggregator_syncs = welcome.syncs;
     client->aggregator_epoch_ms = welcome.date_ms - now;
     client->uplink.token = client->channel.stream->token;
-    uplink_on_welcome(&client->uplink, welcome.withheld_transports, now);
+    uplink_on_welcome(&client->uplink, &welcome, now);
     client->backoff_ms = 0;
     client->error.code = 0;
     client->heartbeat_at = now;
@@ -226,7 +231,8 @@ static int dispatch_message(struct client *client, struct message *message, int6
     if (client->state == CLIENT_LOGGING_IN) {
         if (message->type == MESSAGE_WELCOME)
             return on_welcome(client, message, now);
-        if (message->type == MESSAGE_RETRY)
+        client->must_retry = message->type == MESSAGE_RETRY;
+        if (client->must_retry)
             return FAIL(&client->error, MUSTER_E_DISCONNECTED,
                         "it was stopping, or had not yet let go of the last connection");
         return FAIL(&client->error, MUSTER_E_PROTOCOL,
@@ -235,9 +241,11 @@ static int dispatch_message(struct client *client, struct message *message, int6
     switch (message->type) {
     case MESSAGE_REFUSED:
         return on_push_refused(client, message);
-    case MESSAGE_REPLY:
     case MESSAGE_FAILED:
         return on_answer(client, message);
+    case MESSAGE_REPLY:
+        return message->request ? on_answer(client, message)
+                                : uplink_on_message(&client->uplink, message, now, &client->error);
     default:
         return uplink_on_message(&client->uplink, message, now, &client->error);
     }
@@ -289,7 +297,7 @@ static void shorten_wait_timeout(struct request *request, int64_t elapsed_ms)
 
 uint64_t client_reconnects(const struct client *client)
 {
-    return MAX(client->uplink.links, client->logins) - 1;
+    return MAX(client->uplink.links - client->uplink.moves, client->logins) - 1;
 }
 
 /* Queues a heartbeat, which carries the worker's statistics, and sets the time of the next. */
@@ -297,9 +305,7 @@ static void send_heartbeat(struct client *client, int64_t now)
 {
     struct uplink *uplink = &client->uplink;
     struct worker_report report = {
-        /* Not buffer_text, which would write to a string that muster_stats has returned. */
-        .transport_notes =
-            uplink->notes.size && !uplink->notes.failed ? (const char *)uplink->notes.data : "",
+        .transport_notes = choice_notes(&uplink->choice),
         .unacknowledged_bytes = atomic_load(&uplink->ring->head) - uplink->stored,
         .reconnects = client_reconnects(client),
     };
@@ -309,17 +315,23 @@ static void send_heartbeat(struct client *client, int64_t now)
     worker_report_codec(&body, &report);
     channel_end(&client->channel);
     client->heartbeat_at = now + MIN(client->lease_ms / 10, MAX_HEARTBEAT_MS);
+    stall_watch_on_heartbeat(&uplink->stall, now);
+}
+
+/* When the next heartbeat is due: by the lease, or sooner to learn whether the link has stalled. */
+static int64_t heartbeat_due_at(const struct client *client)
+{
+    return MIN(client->heartbeat_at, stall_watch_due(&client->uplink.stall));
 }
 
 /* While logged in: sends a heartbeat if one is due, the ring's new bytes, and the requests that are
  * ready. Ends the client if no transport works. */
 static int send_rows_and_requests(struct client *client, int64_t now)
 {
-    if (now >= client->heartbeat_at)
+    if (now >= heartbeat_due_at(client))
         send_heartbeat(client, now);
     struct uplink *uplink = &client->uplink;
     if (!client->hello.reader) {
-        uplink->lease_ms = client->lease_ms;
         int status = uplink_step(uplink, now, &client->error);
         if (status != 0) {
             error_prefix(&client->error,
@@ -373,7 +385,7 @@ void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now
     client->uplink.network = client->network;
     client->uplink.channel = &client->channel;
     client->started_at = now;
-    client->give_up_at = client->uplink.connect_by = now + connect_timeout_ms;
+    client->give_up_at = client->uplink.choice.connect_by = now + connect_timeout_ms;
     set_client_state(client, CLIENT_DOWN, now);
 }
 
@@ -410,7 +422,7 @@ int64_t client_step(struct client *client, int64_t now)
     if (client->state < CLIENT_LEAVING)
         next = MIN(next, client->give_up_at);
     if (client->state == CLIENT_LOGGED_IN)
-        next = MIN(next, client->heartbeat_at);
+        next = MIN(next, heartbeat_due_at(client));
     if (client->state == CLIENT_LOGGED_IN && !client->hello.reader)
         next = MIN(next, client->uplink.deadline);
     return client->step_due_at = next;
@@ -464,6 +476,6 @@ void client_free(struct client *client)
 {
     if (client->state != CLIENT_ENDED)
         end_as_closed(client);
-    buffer_free(&client->uplink.notes);
+    choice_free(&client->uplink.choice);
     explicit_bzero(&client->token, sizeof client->token);
 }

@@ -39,6 +39,8 @@ struct client {
     char job[MAX_JOB_NAME_BYTES + 1];
     struct transport_set_text first_offer; /* the transports on offer at the first login */
     uint32_t route;                        /* picks among the aggregator's addresses */
+    bool must_retry;   /* the aggregator has answered there, and asked for another login */
+    bool doubts_route; /* it has gone silent, as when its NIC fails, so has only a brief try */
     uint64_t logins;
     int64_t lease_ms;            /* how long either side waits for a silent peer */
     int64_t aggregator_epoch_ms; /* added to a time, this gives the aggregator's date */
@@ -70,7 +72,8 @@ int64_t client_step(struct client *client, int64_t now);
  * and sends again what was not acknowledged. */
 void client_reconnect(struct client *client, int64_t now);
 
-/* How often the client has replaced its control connection or its link. Call only after a login. */
+/* How often the client has replaced its control connection or a link that had failed. Call only
+ * after a login. */
 uint64_t client_reconnects(const struct client *client);
 
 /* Whether the client is logged in and, unless it only reads results, has a data link to push rows

@@ -1,13 +1,10 @@
 #include "worker/core/uplink.h"
 
-#include <stdio.h>
-
 enum {
-    MIN_SETUP_MS = 2000,
-    FIRST_SETUP_MS = 10000,
-    RETRY_MS = 20,
-    LAST_CANDIDATE_TRIES = 3,
-    SEGMENTS_PER_SEND = 16
+    SEGMENTS_PER_SEND = 16,
+    /* Of the stall_watch of a link that has rows to deliver. */
+    MIN_STALL_INTERVAL_MS = 250,
+    MAX_STALL_INTERVAL_MS = 750,
 };
 
 /* Changes the uplink's state, and sets the time at which uplink_step must next act on it. */
@@ -15,6 +12,13 @@ static void set_uplink_state(struct uplink *uplink, enum uplink_state state, int
 {
     uplink->state = state;
     uplink->deadline = deadline;
+    uplink->is_under_review = false;
+    stall_watch_stop(&uplink->stall);
+}
+
+static int control_descriptor(const struct uplink *uplink)
+{
+    return channel_descriptor(uplink->channel);
 }
 
 /* Frees the part of the ring that the aggregator has stored, and that the transport no longer
@@ -34,84 +38,47 @@ void uplink_close(struct uplink *uplink)
     free_acknowledged_bytes(uplink);
 }
 
-/* Whether another transport will be tried if the current one fails. */
-static bool has_fallback(const struct uplink *uplink)
-{
-    for (const char *const *name = uplink->candidates + 1; *name && !uplink->links; name++)
-        if (!(transport_bit(*name) & uplink->withheld))
-            return true;
-    return false;
-}
-
-/* Closes the data link after the error in uplink->last_failure, and decides what to try next: the
- * default NIC in place of a chosen one, the same transport after a pause, or the next transport. It
- * takes the next only before any link has been up, and then notes the reason for the user. */
-static void handle_link_failure(struct uplink *uplink, int64_t now)
+/* Closes the data link after the error in uplink->last_failure, and sets when to ask for the next.
+ */
+static void replace_link(struct uplink *uplink, enum pair_failure how, int64_t now)
 {
     uplink_close(uplink);
-    if (uplink->source && !uplink->source_works) {
-        uplink->source = NULL;
-        return;
+    uplink->deadline = now + choice_on_failure(&uplink->choice, how, &uplink->last_failure, now);
+}
+
+/* As replace_link, for a link that has failed with an error, or could not be asked for. */
+static void handle_link_failure(struct uplink *uplink, int64_t now)
+{
+    enum pair_failure how = PAIR_REFUSED;
+    if (uplink->state == UPLINK_UP) {
+        how = uplink->sent > uplink->stored ? PAIR_BROKE : PAIR_BROKE_IDLE;
+        uplink->unreported_code = uplink->last_failure.code;
     }
-    if (uplink->failures++ == 0)
-        uplink->give_up_at = uplink->links ? now + uplink->lease_ms : NEVER;
-    int code = uplink->last_failure.code;
-    bool is_transient =
-        (code == MUSTER_E_DISCONNECTED && uplink->failures < LAST_CANDIDATE_TRIES) ||
-        (code == MUSTER_E_TIMEOUT && now < uplink->connect_by);
-    if (uplink->links || (is_transient && !has_fallback(uplink))) {
-        uplink->deadline = now + (int64_t)RETRY_MS * MIN(uplink->failures - 1, 10);
-        return;
-    }
-    buffer_separate(&uplink->notes, "; ");
-    buffer_printf(&uplink->notes, "%s: %s", *uplink->candidates++, uplink->last_failure.message);
-    uplink->failures = 0;
+    replace_link(uplink, how, now);
 }
 
 void uplink_set_gpu(struct uplink *uplink, const char *pci_address, int64_t now)
 {
-    (void)now;
-    snprintf(uplink->gpu, sizeof uplink->gpu, "%s", pci_address);
+    if (choice_set_gpu(&uplink->choice, pci_address, now))
+        uplink_close(uplink);
 }
 
 void uplink_reject_link(struct uplink *uplink, const struct muster_error *cause, int64_t now)
 {
     uplink->last_failure = *cause;
-    handle_link_failure(uplink, now);
+    replace_link(uplink, PAIR_REJECTED, now);
 }
 
-/* After a link has been up: changes to tcp if the aggregator has restarted without the current
- * transport, and both sides allow tcp. That needs no choosing, since it works wherever the control
- * connection does. It cannot send rows that may lie in GPU memory. */
-static void change_to_tcp_if_withdrawn(struct uplink *uplink)
+/* The parameters of the next link, with those of its offer, which may be all zeros. */
+static struct link_params make_link_params(const struct uplink *uplink,
+                                           const struct link_message *offer)
 {
-    if (!(transport_bit(*uplink->candidates) & uplink->withheld) ||
-        transport_bit("tcp") & uplink->withheld || uplink->needs_gpu_reads ||
-        (uplink->has_send_limit && !uplink->on_link_up && uplink->transport->probe_gpu_ring))
-        return;
-    for (const char *const *name = uplink->candidates; *name; name++)
-        if (strcmp(*name, "tcp") == 0 && uplink->find(*name, &uplink->transport, NULL) == 0)
-            uplink->candidates = name;
-}
-
-/* How long the next link may take to come up. Each try at a first link gets longer than the last,
- * so that a transport that is slow to start still does. */
-static int64_t setup_limit_ms(const struct uplink *uplink, int64_t now)
-{
-    if (uplink->links)
-        return uplink->lease_ms / 3;
-    return MIN(MAX(uplink->connect_by - now, MIN_SETUP_MS),
-               (int64_t)FIRST_SETUP_MS * (uplink->failures + 1));
-}
-
-/* Starts to connect a link of the current transport. A failure is described in last_failure. */
-static int dial_link(struct uplink *uplink, const struct link_message *offer)
-{
+    const struct rails *rails = &uplink->choice.rails;
     struct ring *ring = uplink->ring;
-    struct link_params params = {
+    return (struct link_params){
         .network = uplink->network,
         .token = uplink->token,
-        .control = channel_descriptor(uplink->channel),
+        .control = control_descriptor(uplink),
         .ticket = offer->ticket,
         .position = offer->position,
         .route = uplink->route,
@@ -121,75 +88,122 @@ static int dial_link(struct uplink *uplink, const struct link_message *offer)
         .ring_file = ring->file,
         .ring_size = ring->size,
         .ring_may_shrink = uplink->links == 0,
-        .ucx_over_tcp = uplink->insists,
-        .source = uplink->source,
+        .ucx_over_tcp = !uplink->choice.names[1],
+        .rdma = rails->settings,
+        .port = rails->has_pair && rails->name.own.nic[0] ? &rails->port : NULL,
     };
-    return uplink->transport->dial(&params, &uplink->link, &uplink->last_failure);
 }
 
-/* Queues LINK, which asks the aggregator for a link of the current transport, and enters
- * UPLINK_ASKED. Before the first link, it loads that transport, and fails if this machine cannot
- * use it. It also fails if the transport is not on offer. A failure is described in last_failure.
- */
-static int request_link(struct uplink *uplink, int64_t now)
+/* Queues a request for the aggregator's RDMA ports. It has no id, so its reply comes here. */
+static void ask_for_ports(struct uplink *uplink)
 {
-    if (uplink->links)
-        change_to_tcp_if_withdrawn(uplink);
-    uint32_t withheld = transport_bit(*uplink->candidates) & uplink->withheld;
-    uplink->missed |= withheld;
-    if (withheld)
-        return FAIL(&uplink->last_failure, MUSTER_E_UNSUPPORTED, "%s",
-                    uplink->links ? "the aggregator no longer offers it; name it in --transports"
-                                  : "not on offer");
-    if (uplink->precheck && !uplink->insists && !uplink->links)
-        TRY(uplink->precheck(*uplink->candidates, channel_descriptor(uplink->channel),
-                             &uplink->last_failure));
-    if (!uplink->links)
-        TRY(uplink->find(*uplink->candidates, &uplink->transport, &uplink->last_failure));
+    channel_post(uplink->channel, REQUEST_PORTS, 0, NULL, 0);
+}
+
+/* Makes the worker's end of the link, if the transport can before there is an offer, and queues
+ * LINK. A failure is described in last_failure. */
+static int ask_for_link(struct uplink *uplink, const struct transport *transport)
+{
+    struct link_params params = make_link_params(uplink, &(struct link_message){0});
+    if (transport->prepare)
+        TRY(transport->prepare(&params, &uplink->link, &uplink->last_failure));
     /* A later link waits for its offer, since the control connection may have broken too. */
-    if (uplink->transport->join && !uplink->links)
-        TRY(dial_link(uplink, &(struct link_message){0}));
-    struct link_message request = {.attempt = ++uplink->attempt, .text = uplink->transport->name};
+    else if (transport->join && !uplink->links)
+        TRY(transport->dial(&params, &uplink->link, &uplink->last_failure));
+    const struct link_port *peer = &uplink->choice.rails.name.peer;
+    struct link_message request = {.attempt = ++uplink->attempt,
+                                   .text = transport->name,
+                                   .offer = uplink->link ? uplink->link->request : NULL,
+                                   .offer_size = uplink->link ? uplink->link->request_size : 0,
+                                   .nic = params.port ? peer->nic : "",
+                                   .port = params.port ? peer->number : 0,
+                                   .code = uplink->unreported_code};
+    uplink->unreported_code = 0;
     struct codec body = channel_begin(uplink->channel, MESSAGE_LINK, 0);
     link_message_codec(&body, &request);
     channel_end(uplink->channel);
-    set_uplink_state(uplink, UPLINK_ASKED, now + setup_limit_ms(uplink, now));
+    return 0;
+}
+
+/* Asks for the link that has been chosen, or first for the ports among which to choose. A failure
+ * is described in last_failure. */
+static int request_link(struct uplink *uplink, int64_t now)
+{
+    struct link_choice *choice = &uplink->choice;
+    TRY(choice_load(choice, control_descriptor(uplink), &uplink->last_failure));
+    const struct transport *transport = choice_transport(choice);
+    bool needs_ports = transport->list_ports && !choice->rails.has_pair;
+    if (needs_ports)
+        ask_for_ports(uplink);
+    else
+        TRY(ask_for_link(uplink, transport));
+    set_uplink_state(uplink, needs_ports ? UPLINK_LISTING : UPLINK_ASKED,
+                     now + choice_setup_limit_ms(choice, now));
     return 0;
 }
 
 void uplink_ask_early(struct uplink *uplink, int64_t now)
 {
-    if (*uplink->candidates && !transport_is_module(*uplink->candidates))
+    if (!transport_is_module(uplink->choice.names[uplink->choice.current]))
         (void)request_link(uplink, now); /* uplink_step tries again, and handles a failure */
 }
 
 void uplink_step_early(struct uplink *uplink)
 {
-    if (uplink->link && uplink->transport->progress(uplink->link, &uplink->last_failure) != 0)
+    struct link *link = uplink->link;
+    if (link && choice_transport(&uplink->choice)->progress(link, &uplink->last_failure) != 0)
         uplink_close(uplink); /* uplink_step tries again, and handles a failure */
 }
 
-void uplink_on_welcome(struct uplink *uplink, uint32_t withheld, int64_t now)
+void uplink_on_welcome(struct uplink *uplink, const struct welcome *welcome, int64_t now)
 {
-    uplink->withheld = withheld;
-    if (uplink->state != UPLINK_ASKED)
+    struct link_choice *choice = &uplink->choice;
+    choice_on_login(choice, welcome);
+    if (uplink->state == UPLINK_DOWN)
         return;
-    if (transport_bit(*uplink->candidates) & withheld)
+    if (transport_bit(choice->names[choice->current]) & choice->withheld)
         uplink_close(uplink);
     else
-        uplink->deadline = now + setup_limit_ms(uplink, now);
+        uplink->deadline = now + choice_setup_limit_ms(choice, now);
 }
 
 /* Starts to connect the link that the aggregator has offered, unless that has begun, and enters
  * UPLINK_DIALING. A failure is described in last_failure. */
 static int accept_offer(struct uplink *uplink, const struct link_message *offer)
 {
-    if (!uplink->link)
-        TRY(dial_link(uplink, offer));
-    if (uplink->transport->join)
-        uplink->transport->join(uplink->link, &offer->ticket, offer->position);
+    const struct transport *transport = choice_transport(&uplink->choice);
+    struct link_params params = make_link_params(uplink, offer);
+    if (transport->prepare)
+        TRY(transport->connect(uplink->link, &params, &uplink->last_failure));
+    else if (!uplink->link)
+        TRY(transport->dial(&params, &uplink->link, &uplink->last_failure));
+    if (transport->join)
+        transport->join(uplink->link, &offer->ticket, offer->position);
     set_uplink_state(uplink, UPLINK_DIALING, uplink->deadline);
     return 0;
+}
+
+/* Starts to use the link that the aggregator has confirmed, and tells it of any failover. */
+static void use_link(struct uplink *uplink, int64_t now)
+{
+    struct link_choice *choice = &uplink->choice;
+    if (uplink->links++ == 0 && uplink->link->ring_size)
+        uplink->ring->size = uplink->link->ring_size;
+    uplink->moves += choice->is_moving;
+    struct muster_error failover;
+    if (choice_on_link_up(choice, uplink->link, now, &failover)) {
+        const char *text = failover.message;
+        struct codec body = channel_begin(uplink->channel, MESSAGE_FAILOVER, 0);
+        codec_text(&body, &text);
+        channel_end(uplink->channel);
+    }
+    uplink->transport = choice->last.transport;
+    set_uplink_state(uplink, UPLINK_UP, NEVER);
+    if (uplink->on_link_up)
+        uplink->on_link_up(uplink->context);
+    bool is_idle = !uplink->is_held && uplink->stored == atomic_load(&uplink->ring->head);
+    if (uplink->links == 1 || is_idle)
+        choice_on_progress(choice); /* no earlier link failed with bytes waiting */
 }
 
 /* The stream position up to which the ring's bytes may be sent. */
@@ -207,24 +221,58 @@ static int record_stored_position(struct uplink *uplink, uint64_t stored,
     if (stored < uplink->stored || stored > atomic_load(&uplink->ring->head))
         return FAIL(error, MUSTER_E_PROTOCOL,
                     "it acknowledged what was never sent, or forgot rows");
-    if (stored > uplink->stored || (uplink->state == UPLINK_UP && stored >= sendable_end(uplink)))
-        uplink->failures = 0;
+    bool keeps_up =
+        uplink->state == UPLINK_UP && !uplink->is_held && stored >= sendable_end(uplink);
+    if (stored > uplink->stored || keeps_up)
+        choice_on_progress(&uplink->choice);
     uplink->stored = stored;
     return 0;
 }
 
+/* Stops timing a link that is up. feed_link starts again if it has rows to deliver. */
+static void stop_timeouts(struct uplink *uplink)
+{
+    uplink->deadline = NEVER;
+    stall_watch_stop(&uplink->stall);
+}
+
 /* Handles ACK, which says how much of the stream the aggregator has received and stored, and frees
  * that part of the ring. */
-static int on_ack(struct uplink *uplink, struct message *message, struct muster_error *error)
+static int on_ack(struct uplink *uplink, struct message *message, int64_t now,
+                  struct muster_error *error)
 {
     struct ack ack;
     ack_codec(&message->body, &ack);
     TRY(message_check(message, error));
     TRY(record_stored_position(uplink, ack.stored, error));
     if (uplink->state == UPLINK_UP && ack.received != uplink->received)
-        uplink->deadline = NEVER; /* bytes are arriving, so drive_link restarts the timeout */
+        stop_timeouts(uplink);
+    else
+        stall_watch_on_answer(&uplink->stall, now);
     uplink->received = ack.received;
     free_acknowledged_bytes(uplink);
+    return 0;
+}
+
+/* Handles the list of the aggregator's ports: chooses a pair for the next link, or replaces the
+ * link in use if there may be a better one. A list that is no longer awaited is ignored. */
+static int on_ports(struct uplink *uplink, struct message *message, int64_t now,
+                    struct muster_error *error)
+{
+    struct port_list ports = {0};
+    port_list_codec(&message->body, &ports);
+    TRY(message_check(message, error));
+    struct link_choice *choice = &uplink->choice;
+    int control = control_descriptor(uplink);
+    if (uplink->state == UPLINK_LISTING) {
+        uplink_close(uplink);
+        if (choice_take_ports(choice, control, &ports, now, &uplink->last_failure) != 0)
+            handle_link_failure(uplink, now);
+    } else if (uplink->is_under_review) {
+        uplink->is_under_review = false;
+        if (choice_review_ports(choice, control, &ports, now))
+            uplink_close(uplink);
+    }
     return 0;
 }
 
@@ -237,7 +285,7 @@ static int on_link_message(struct uplink *uplink, struct message *message, int64
     struct link_message link = {0};
     link_message_codec(&message->body, &link);
     TRY(message_check(message, error));
-    if (link.attempt != uplink->attempt || uplink->state == UPLINK_DOWN)
+    if (link.attempt != uplink->attempt || uplink->state < UPLINK_ASKED)
         return 0;
 
     if (message->type == MESSAGE_OFFER && uplink->state == UPLINK_ASKED) {
@@ -247,16 +295,12 @@ static int on_link_message(struct uplink *uplink, struct message *message, int64
         if (accept_offer(uplink, &link) != 0)
             handle_link_failure(uplink, now);
     } else if (message->type == MESSAGE_LINKED && uplink->state == UPLINK_DIALING) {
-        if (uplink->links++ == 0 && uplink->link->ring_size)
-            uplink->ring->size = uplink->link->ring_size;
-        uplink->source_works = uplink->source != NULL;
-        if (uplink->links == 1 || uplink->stored == atomic_load(&uplink->ring->head))
-            uplink->failures = 0; /* no earlier link failed with bytes waiting */
-        set_uplink_state(uplink, UPLINK_UP, NEVER);
-        if (uplink->on_link_up)
-            uplink->on_link_up(uplink->context);
+        use_link(uplink, now);
     } else if (message->type == MESSAGE_UNLINKED) {
-        error_set(&uplink->last_failure, MUSTER_E_DISCONNECTED, "on the aggregator, %s", link.text);
+        /* Only for a pair of ports does the code say whether another try may work. */
+        bool keeps_code = link.code && uplink->choice.rails.has_pair;
+        error_set(&uplink->last_failure, keeps_code ? link.code : MUSTER_E_DISCONNECTED,
+                  "on the aggregator, %s", link.text);
         handle_link_failure(uplink, now);
     }
     return 0;
@@ -267,7 +311,9 @@ int uplink_on_message(struct uplink *uplink, struct message *message, int64_t no
 {
     switch (message->type) {
     case MESSAGE_ACK:
-        return on_ack(uplink, message, error);
+        return on_ack(uplink, message, now, error);
+    case MESSAGE_REPLY:
+        return on_ports(uplink, message, now, error);
     case MESSAGE_OFFER:
     case MESSAGE_LINKED:
     case MESSAGE_UNLINKED:
@@ -289,59 +335,91 @@ static int send_unsent_bytes(struct uplink *uplink, uint64_t end)
     return 0;
 }
 
-/* Lets the transport make progress and, if the link is up, sends on it and frees the ring's
- * acknowledged bytes. Fails, with the reason in last_failure, if the link broke or timed out. */
-static int drive_link(struct uplink *uplink, int64_t now)
+/* Whether the link is being made between a pair of ports that may not reach each other. */
+static bool awaits_proof(const struct uplink *uplink)
 {
-    if (uplink->link)
-        TRY(uplink->transport->progress(uplink->link, &uplink->last_failure));
-    if (uplink->state == UPLINK_UP) {
-        uint64_t end = uplink->is_held ? uplink->stored : sendable_end(uplink);
-        TRY(send_unsent_bytes(uplink, end));
-        free_acknowledged_bytes(uplink);
-        /* A link that takes no bytes, or whose bytes are never acknowledged, is replaced like one
-         * that broke. */
-        if (uplink->stored >= end)
-            uplink->deadline = NEVER;
-        else if (uplink->deadline == NEVER)
-            uplink->deadline = now + uplink->lease_ms / 2;
+    return uplink->state != UPLINK_UP && uplink->link && uplink->link->path_unproved;
+}
+
+/* Sends on a link that is up, and frees the ring's acknowledged bytes. Fails, with the reason in
+ * last_failure, if the link broke. */
+static int feed_link(struct uplink *uplink, int64_t now)
+{
+    const struct link_choice *choice = &uplink->choice;
+    uint64_t end = uplink->is_held ? uplink->stored : sendable_end(uplink);
+    TRY(send_unsent_bytes(uplink, end));
+    free_acknowledged_bytes(uplink);
+    /* A link that takes no bytes, or whose bytes are never acknowledged, is replaced like one that
+     * broke. That is done sooner if another link could take a different path. */
+    if (uplink->stored >= end) {
+        stop_timeouts(uplink);
+    } else if (uplink->deadline == NEVER) {
+        uplink->deadline = now + choice->lease_ms / 2;
+        int64_t interval_ms =
+            MIN(MAX(choice->lease_ms / 20, MIN_STALL_INTERVAL_MS), MAX_STALL_INTERVAL_MS);
+        if (uplink->transport->list_ports || choice_has_fallback(choice))
+            stall_watch_run(&uplink->stall, interval_ms * (1 + MIN(choice->failures, 3)), now);
     }
-    if (now >= uplink->deadline)
-        return FAIL(&uplink->last_failure, MUSTER_E_TIMEOUT, "the link timed out");
     return 0;
 }
 
-/* Fails because no transport is left to try. If the worker would have taken one that is not on
- * offer, the message first says which are, and how to change either side, unless the last one
- * failed for want of something on this host. */
-static int fail_with_no_transport(struct uplink *uplink, struct muster_error *error)
+/* Lets the transport make progress and, if the link is up, feeds it. Fails, with the reason in
+ * last_failure, if the link broke. */
+static int drive_link(struct uplink *uplink, int64_t now)
 {
-    const char *notes = buffer_text(&uplink->notes);
-    if (!uplink->missed || uplink->last_failure.code == MUSTER_E_SYSTEM)
-        return FAIL(error, MUSTER_E_UNSUPPORTED, "no transport works (%s)", notes);
-    return FAIL(error, MUSTER_E_UNSUPPORTED,
-                "no transport works: the aggregator offers %s. Unset MUSTER_TRANSPORT on every "
-                "rank, or name "
-                "another in the --transports of `muster serve` or `muster run`%s (%s)",
-                transport_set_text(ALL_TRANSPORTS & ~uplink->withheld).text,
-                uplink->missed == transport_bit("ucx")
-                    ? ", as ucx needs where there is no RDMA fabric"
-                    : "",
-                notes);
+    if (uplink->link)
+        TRY(choice_transport(&uplink->choice)->progress(uplink->link, &uplink->last_failure));
+    if (uplink->state == UPLINK_UP)
+        return feed_link(uplink, now);
+    if (!awaits_proof(uplink))
+        stall_watch_stop(&uplink->stall);
+    return 0;
+}
+
+/* Replaces a link that has been silent for too long. */
+static void handle_silence(struct uplink *uplink, int64_t now)
+{
+    const struct pair_name *pair = &uplink->choice.rails.name;
+    if (awaits_proof(uplink))
+        error_set(&uplink->last_failure, MUSTER_E_DISCONNECTED,
+                  "%s:%d does not reach the aggregator's %s:%d; see `muster doctor`", pair->own.nic,
+                  pair->own.number, pair->peer.nic, pair->peer.number);
+    else
+        error_set(&uplink->last_failure, MUSTER_E_TIMEOUT, "the link timed out");
+    if (uplink->state == UPLINK_UP)
+        uplink->unreported_code = MUSTER_E_TIMEOUT;
+    replace_link(uplink, uplink->state == UPLINK_UP ? PAIR_BROKE : PAIR_SILENT, now);
+}
+
+/* At an open: looks for a better link than the one that is up, if that is due. */
+static void review_link(struct uplink *uplink, int64_t now)
+{
+    enum review review = choice_on_open(&uplink->choice, control_descriptor(uplink), now);
+    if (review == REVIEW_REPLACE) {
+        uplink_close(uplink);
+    } else if (review == REVIEW_NEEDS_PORTS) {
+        ask_for_ports(uplink);
+        uplink->is_under_review = true;
+    }
 }
 
 int uplink_step(struct uplink *uplink, int64_t now, struct muster_error *error)
 {
-    if (uplink->state != UPLINK_DOWN && drive_link(uplink, now) != 0)
-        handle_link_failure(uplink, now);
-    while (uplink->state == UPLINK_DOWN && now >= uplink->deadline) {
-        if (!*uplink->candidates)
-            return fail_with_no_transport(uplink, error);
-        if (uplink->failures && now >= uplink->give_up_at)
-            return FAIL(error, MUSTER_E_DISCONNECTED, "%s: %s", *uplink->candidates,
-                        uplink->last_failure.message);
+    if (uplink->wants_review && uplink->state == UPLINK_UP)
+        review_link(uplink, now);
+    uplink->wants_review = false;
+    if (uplink->state != UPLINK_DOWN) {
+        if (drive_link(uplink, now) != 0)
+            handle_link_failure(uplink, now);
+        else if (now >= uplink->deadline || stall_watch_has_fired(&uplink->stall))
+            handle_silence(uplink, now);
+    }
+    while (uplink->state == UPLINK_DOWN && now >= uplink->deadline &&
+           !uplink->choice.has_given_up) {
         if (request_link(uplink, now) != 0)
             handle_link_failure(uplink, now);
     }
-    return 0;
+    if (awaits_proof(uplink))
+        stall_watch_run(&uplink->stall, rails_proof_interval_ms(&uplink->choice.rails), now);
+    return uplink->choice.has_given_up ? choice_explain(&uplink->choice, error) : 0;
 }

@@ -77,7 +77,7 @@ static int prove_ring(struct path_search *search)
         return status;
     }
     gpu->path.was_found = true;
-    shared->client.uplink.needs_gpu_reads = search->staging->gpudirect == GPUDIRECT_REQUIRE;
+    shared->client.uplink.choice.needs_gpu_reads = search->staging->gpudirect == GPUDIRECT_REQUIRE;
     return 0;
 }
 

@@ -105,7 +105,7 @@ struct muster_stats {
     const char *job;
     int32_t rank;
     int32_t world_size;
-    const char *transport;       /* "" for a reader */
+    const char *transport;       /* the one in use; "" for a reader */
     const char *transport_notes; /* why each better one was not taken */
     uint64_t ring_size;
     uint64_t pushes;
@@ -124,6 +124,11 @@ struct muster_stats {
     /* "" unless it took tcp because this build lacks the transport for its host's RDMA. It then
      * names the cause and the cure, for the program to print. */
     const char *transport_warning;
+    /* The RDMA port in use, as "mlx5_0:1", and its GID; "" if the transport does not say. */
+    const char *nic;
+    const char *gid;
+    const char *aggregator_nic; /* the port at the other end */
+    uint64_t failovers;         /* times that a link failed, and other ports or tcp took over */
 };
 
 /* Copies the worker's current statistics to `out`, as far as its struct_size covers. */

@@ -135,12 +135,12 @@ static PyObject *worker_stats(struct worker *self, PyObject *unused)
     if (!CALL(&call, self, muster_stats(self->handle, &stats, &call.error)))
         return NULL;
 #define STAT(name) #name, stats.name
-    return Py_BuildValue("{ss si si ss ss sk sk sk sk sk sk sk sk ss ss sk ss}", STAT(job),
-                         STAT(rank), STAT(world_size), STAT(transport), STAT(transport_notes),
-                         STAT(ring_size), STAT(pushes), STAT(rows), STAT(bytes),
-                         STAT(unacknowledged_bytes), STAT(stalls), STAT(stalled_ms),
-                         STAT(reconnects), STAT(gpu_path), STAT(gpu_notes), STAT(gpu_ring_size),
-                         STAT(transport_warning));
+    return Py_BuildValue(
+        "{ss si si ss ss sk sk sk sk sk sk sk sk ss ss sk ss ss ss ss sk}", STAT(job), STAT(rank),
+        STAT(world_size), STAT(transport), STAT(transport_notes), STAT(ring_size), STAT(pushes),
+        STAT(rows), STAT(bytes), STAT(unacknowledged_bytes), STAT(stalls), STAT(stalled_ms),
+        STAT(reconnects), STAT(gpu_path), STAT(gpu_notes), STAT(gpu_ring_size),
+        STAT(transport_warning), STAT(nic), STAT(gid), STAT(aggregator_nic), STAT(failovers));
 }
 
 struct muster_metric_spec *parse_metrics(PyObject *list)

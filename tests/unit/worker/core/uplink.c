@@ -62,11 +62,9 @@ static void make_uplink(const char *const *candidates, int64_t connect_timeout_m
     static uint8_t bytes[MIN_RING_BYTES];
     ring.bytes = bytes;
     uplink = (struct uplink){.ring = &ring,
-                             .candidates = candidates,
-                             .find = find_test_transport,
-                             .channel = &channel,
-                             .lease_ms = LEASE_MS,
-                             .connect_by = connect_timeout_ms};
+                             .choice = {candidates, find_test_transport, .lease_ms = LEASE_MS,
+                                        .connect_by = connect_timeout_ms},
+                             .channel = &channel};
 }
 
 /* Sets up the uplink with one candidate, and lets it ask for a link. */
@@ -104,6 +102,13 @@ static void grant_link(void)
     EQUAL(uplink.state, UPLINK_UP);
 }
 
+/* Tells the uplink of a login to an aggregator that withholds that set of transports. */
+static void welcome(uint32_t withheld)
+{
+    uplink_on_welcome(
+        &uplink, &(struct welcome){.lease_ms = LEASE_MS, .withheld_transports = withheld}, now);
+}
+
 Test(uplink, the_first_link_is_tried_for_the_whole_connect_timeout)
 {
     start_uplink(60000);
@@ -132,11 +137,12 @@ Test(uplink, a_slow_login_takes_no_time_from_the_link_that_was_asked_for_with_it
 {
     make_uplink((const char *const[]){"local", "tcp", NULL}, 60000);
     uplink_ask_early(&uplink, now);
-    uplink_on_welcome(&uplink, 0, now += 9000);
+    now += 9000;
+    welcome(0);
     OK(pass_time(9000));
     grant_link();
     EQUAL(uplink.attempt, 1);
-    EQUAL(uplink.notes.size, 0);
+    SAME_TEXT(choice_notes(&uplink.choice), "");
 }
 
 Test(uplink, an_early_request_is_dropped_if_its_transport_is_not_on_offer)
@@ -144,11 +150,11 @@ Test(uplink, an_early_request_is_dropped_if_its_transport_is_not_on_offer)
     make_uplink((const char *const[]){"local", "tcp", NULL}, 60000);
     uplink_ask_early(&uplink, now);
     EQUAL(uplink.state, UPLINK_ASKED);
-    uplink_on_welcome(&uplink, transport_bit("local"), now);
+    welcome(transport_bit("local"));
     send_from_aggregator(MESSAGE_UNLINKED);
     OK(pass_time(TICK_MS));
     grant_link();
-    SAME_TEXT(buffer_text(&uplink.notes), "local: not on offer");
+    SAME_TEXT(choice_notes(&uplink.choice), "local: not on offer");
 }
 
 Test(uplink, a_module_is_not_loaded_before_the_login)
@@ -156,7 +162,7 @@ Test(uplink, a_module_is_not_loaded_before_the_login)
     make_uplink((const char *const[]){"ucx", NULL}, 60000);
     uplink_ask_early(&uplink, now);
     EQUAL(uplink.state, UPLINK_DOWN);
-    TRUE(!uplink.transport);
+    TRUE(!choice_transport(&uplink.choice));
 }
 
 /* Grants each link and then cuts it, until three leases have passed or the uplink fails. */
@@ -186,10 +192,10 @@ Test(uplink, links_that_never_carry_what_is_waiting_are_given_up_after_a_lease)
  * with those in `withheld`. Lets two leases pass. */
 static int withdraw_first(const char *const *candidates, uint32_t withheld)
 {
-    uplink.candidates = candidates;
+    uplink.choice.names = candidates;
     grant_link();
     uplink_close(&uplink);
-    uplink.withheld = transport_bit(candidates[0]) | withheld;
+    welcome(transport_bit(candidates[0]) | withheld);
     return pass_time(2 * (int64_t)LEASE_MS);
 }
 
@@ -210,23 +216,13 @@ Test(uplink, a_withdrawn_transport_is_not_replaced_by_one_that_is_not_on_offer)
           "verbs: the aggregator no longer offers it");
 }
 
-/* A `probe_gpu_ring`, whose presence marks a transport as one that reads GPU memory. */
-static int probe_nothing(struct link *link, const struct device_ring *device, uint64_t seed,
-                         struct muster_error *unused)
-{
-    (void)link, (void)device, (void)seed, (void)unused;
-    return 0;
-}
-
-Test(uplink, rows_that_may_lie_in_gpu_memory_are_never_given_to_tcp)
+Test(uplink, a_withdrawn_transport_is_not_replaced_by_tcp_if_gpudirect_is_required)
 {
     start_uplink(60000);
-    struct transport reads_gpus = transport;
-    reads_gpus.probe_gpu_ring = probe_nothing;
-    uplink.transport = &reads_gpus;
-    uplink.has_send_limit = true;
+    uplink.choice.needs_gpu_reads = true;
     FAILS(withdraw_first(verbs_or_tcp, 0), MUSTER_E_DISCONNECTED,
-          "verbs: the aggregator no longer offers it");
+          "verbs: the aggregator no longer offers it; name it in --transports. "
+          "MUSTER_GPUDIRECT=require rules out");
 }
 
 /* Lets a tick pass, in which the aggregator answers a heartbeat and grants any link. */

@@ -1,0 +1,59 @@
+/* Tells a link that has gone silent from an aggregator that is busy.
+ *
+ * The aggregator answers a heartbeat on the thread that polls the link, and says how far it has
+ * got. So time alone proves nothing, but several answers that show no progress do, if each was
+ * asked for a while after the last came. A pause at either end can cause only one or two. */
+#ifndef WORKER_CORE_STALL_H
+#define WORKER_CORE_STALL_H
+
+#include "common/base/base.h"
+
+enum { ANSWERS_OF_A_STALL = 4 };
+
+/* All zeros is a watch that is stopped. */
+struct stall_watch {
+    int64_t interval_ms; /* 0 while it is stopped */
+    int64_t ask_at;      /* NEVER while an answer is awaited */
+    int answers;         /* that showed no progress */
+};
+
+static inline void stall_watch_stop(struct stall_watch *watch)
+{
+    *watch = (struct stall_watch){0};
+}
+
+/* Starts the watch, unless it is running. Stop it whenever there is progress. */
+static inline void stall_watch_run(struct stall_watch *watch, int64_t interval_ms, int64_t now)
+{
+    if (!watch->interval_ms)
+        *watch = (struct stall_watch){interval_ms, now + interval_ms};
+}
+
+/* When the next heartbeat should be sent, or NEVER. */
+static inline int64_t stall_watch_due(const struct stall_watch *watch)
+{
+    return watch->interval_ms ? watch->ask_at : NEVER;
+}
+
+/* Takes note that a heartbeat has been sent. */
+static inline void stall_watch_on_heartbeat(struct stall_watch *watch, int64_t now)
+{
+    if (now >= stall_watch_due(watch))
+        watch->ask_at = NEVER;
+}
+
+/* Takes note of an acknowledgement that shows no progress. */
+static inline void stall_watch_on_answer(struct stall_watch *watch, int64_t now)
+{
+    if (watch->ask_at != NEVER)
+        return;
+    watch->answers++;
+    watch->ask_at = now + watch->interval_ms;
+}
+
+static inline bool stall_watch_has_fired(const struct stall_watch *watch)
+{
+    return watch->answers >= ANSWERS_OF_A_STALL;
+}
+
+#endif
