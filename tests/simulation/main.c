@@ -20,6 +20,14 @@ enum { ENOUGH_SEEDS = 5000 };
 
 static const char *const events[] = {
     "processes that reconnected",
+    "tries of pairs that do not reach each other",
+    "ports that died loudly",
+    "ports that died silently",
+    "control connections that died with a port",
+    "failovers to other ports",
+    "failovers from verbs to tcp",
+    "failovers with rows to send again",
+    "returns from tcp to verbs",
     "killed processes",
     "restarts",
     "power cuts",

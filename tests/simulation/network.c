@@ -195,11 +195,11 @@ static const struct stream_operations operations = {simulated_read, simulated_wr
 
 struct network simulated_network = {simulated_connect};
 
-static void break_pair(int socket, enum fault fault)
+void network_break(int socket, enum fault fault)
 {
     uint64_t told = roll(2);
     for (int side = 0; side < 2; side++) {
-        struct end *end = &net.ends[socket + side];
+        struct end *end = &net.ends[(socket & ~1) + side];
         end->silent = true;
         end->arrival_at = NEVER;
         end->reset |= fault == FAULT_RESET || (fault == FAULT_ONE_SIDED && told == (uint64_t)side);
@@ -221,12 +221,12 @@ void network_break_one(int process, enum fault fault)
             chosen = socket;
     world_trace("fault %d strikes socket %d of process %d", fault, chosen, process);
     if (chosen >= 0)
-        break_pair(chosen, fault);
+        network_break(chosen, fault);
 }
 
 void network_break_all(int process, enum fault fault)
 {
     for (int socket = 0; socket < net.count; socket += 2)
         if (net.ends[socket].owner == process)
-            break_pair(socket, fault);
+            network_break(socket, fault);
 }

@@ -38,13 +38,17 @@ bool network_is_ready(const struct channel *channel, short events, const struct 
 /* Lets the bytes arrive that are due. Returns when more will be, or NEVER if none are in flight. */
 int64_t network_deliver(void);
 
+/* Breaks the connection of which that is either end. */
+void network_break(int socket, enum fault fault);
+
 /* Breaks one of the process's connections, if it has any. */
 void network_break_one(int process, enum fault fault);
 
 /* Breaks all of them, as when the process or its host is killed. */
 void network_break_all(int process, enum fault fault);
 
-/* window.c: finds "tcp", and "window", whose receiver reads the ring late, as `local` does. */
+/* window.c: finds "tcp"; "window", whose receiver reads the ring late, as `local` does; and the
+ * "verbs" of rails.h. */
 transport_finder find_transport;
 
 #endif

@@ -1,42 +1,29 @@
 /* Commits cross a simulated socket, and the receiver then reads the sender's ring where it lies.
  * So a worker that reuses its ring too early corrupts rows, as it would on a real NIC. */
+#include "tests/simulation/window.h"
+
 #include <poll.h>
 #include <stdlib.h>
 
-#include "tests/simulation/network.h"
+#include "tests/simulation/rails.h"
 
-struct commit {
-    const uint8_t *ring;
-    size_t ring_size;
-    uint64_t position;
-};
-
-struct window_link {
-    struct link link;
-    struct channel channel;
-    int other_end;
-    struct commit commit;
-    uint64_t consumed;
-};
-
-static const struct transport window_transport;
-
-static struct window_link *window_of(struct link *link)
-{
-    return CONTAINER_OF(link, struct window_link, link);
-}
-
-static struct window_link *window_new(const struct link_params *params, int socket)
+struct window_link *window_new(const struct link_params *params)
 {
     struct window_link *window = malloc(sizeof *window);
     REQUIRE(window, "out of memory");
     *window = (struct window_link){
-        .link = {&window_transport, .fd = socket, .events = POLLIN, .finished = params->position},
-        .commit = {params->ring, params->ring_size, params->position},
-        .consumed = params->position,
+        .link = {&window_transport, .fd = -1, .events = POLLIN},
+        .commit = {params->ring, params->ring_size},
     };
-    channel_open(&window->channel, network_stream(socket), sizeof(struct commit));
     return window;
+}
+
+/* Gives one end of a link its socket, and the position of its first byte. */
+static void begin_at(struct window_link *window, int socket, uint64_t position)
+{
+    window->link.fd = socket;
+    window->link.finished = window->commit.position = window->consumed = position;
+    channel_open(&window->channel, network_stream(socket), sizeof(struct commit));
 }
 
 static int window_offer(const struct link_params *params, struct link **out,
@@ -44,7 +31,8 @@ static int window_offer(const struct link_params *params, struct link **out,
 {
     (void)error;
     int socket = network_pair(network_owner(params->control));
-    struct window_link *window = window_new(params, socket ^ 1);
+    struct window_link *window = window_new(params);
+    begin_at(window, socket ^ 1, params->position);
     window->other_end = socket;
     window->link.offer = &window->other_end;
     window->link.offer_size = sizeof window->other_end;
@@ -59,14 +47,20 @@ static int flush(struct window_link *window, struct muster_error *error)
     return 0;
 }
 
+int window_connect(struct link *link, const struct link_params *params, struct muster_error *error)
+{
+    (void)error;
+    struct window_link *window = window_of(link);
+    begin_at(window, *(const int *)params->offer, params->position);
+    channel_post(&window->channel, 1, 0, &window->commit, sizeof window->commit);
+    return 0;
+}
+
 static int window_dial(const struct link_params *params, struct link **out,
                        struct muster_error *error)
 {
-    (void)error;
-    struct window_link *window = window_new(params, *(const int *)params->offer);
-    channel_post(&window->channel, 1, 0, &window->commit, sizeof window->commit);
-    *out = &window->link;
-    return 0;
+    *out = &window_new(params)->link;
+    return window_connect(*out, params, error);
 }
 
 static int window_progress(struct link *link, struct muster_error *error)
@@ -77,7 +71,9 @@ static int window_progress(struct link *link, struct muster_error *error)
         TRY(channel_receive(&window->channel, &message, error));
         if (!message.type)
             return flush(window, error);
-        CODEC_VALUE(&message.body, window->commit);
+        link->path_unproved = false;
+        if (message.body.size)
+            CODEC_VALUE(&message.body, window->commit);
         link->established = true;
     }
 }
@@ -110,7 +106,7 @@ static void window_close(struct link *link)
     free(window_of(link));
 }
 
-static const struct transport window_transport = {
+const struct transport window_transport = {
     .name = "window",
     .offer = window_offer,
     .dial = window_dial,
@@ -123,5 +119,7 @@ static const struct transport window_transport = {
 int find_transport(const char *name, const struct transport **out, struct muster_error *error)
 {
     *out = strcmp(name, "tcp") == 0 ? &tcp_transport : &window_transport;
+    if (strcmp(name, "verbs") == 0)
+        *out = fabric_transport();
     return strcmp(name, (*out)->name) == 0 ? 0 : FAIL(error, MUSTER_E_UNSUPPORTED, "absent");
 }

@@ -55,7 +55,7 @@ void world_fail(const char *format, ...)
 static struct event_count {
     const char *name;
     uint64_t count;
-} counts[64];
+} counts[128];
 
 /* The entry of that name, or else the first unused one. */
 static struct event_count *find_count(const char *name)

@@ -25,8 +25,8 @@ static int control_descriptor(const struct uplink *uplink)
  * reads. */
 static void free_acknowledged_bytes(struct uplink *uplink)
 {
-    const struct link *link = uplink->link;
-    ring_free_to(uplink->ring, link ? MIN(link->finished, uplink->stored) : uplink->stored);
+    uint64_t finished = uplink->state == UPLINK_UP ? uplink->link->finished : UINT64_MAX;
+    ring_free_to(uplink->ring, MIN(finished, uplink->stored));
 }
 
 void uplink_close(struct uplink *uplink)

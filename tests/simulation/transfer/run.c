@@ -1,5 +1,6 @@
 /* Starts a transfer run's job, and strikes it with faults until every rank has ended. The faults
  * stay within what a lease allows, except that one rank may be killed. */
+#include "tests/simulation/rails.h"
 #include "tests/simulation/scheduler.h"
 #include "tests/simulation/server.h"
 #include "tests/simulation/tasks.h"
@@ -7,17 +8,25 @@
 #include "tests/simulation/transfer/transfer.h"
 #include "tests/support/c/memory_disk.h"
 
-enum { MAX_RESETS = 12, MAX_RESTARTS = 6, MAX_RUN_MS = 500 * 1000, MAX_STEPS = 5 * 1000 * 1000 };
+enum {
+    MAX_RESETS = 12,
+    MAX_RESTARTS = 6,
+    MAX_PORT_FAULTS = 8,
+    MAX_RUN_MS = 500 * 1000,
+    MAX_STEPS = 5 * 1000 * 1000
+};
 
 struct job_plan plan;
 
 static struct transfer {
     bool has_journal;
+    bool has_fabric;
     uint64_t fault_odds;
     uint64_t kill_odds;
     uint64_t disk_fault_odds;
     uint64_t steps;
     int resets;
+    int port_faults;
     int restarts;
     int64_t quiet_until;       /* silent faults take long to notice, so they are kept apart */
     int64_t victim_expires_at; /* NEVER if there is no victim, or once its lease is checked */
@@ -68,6 +77,22 @@ static bool loses_writes(const char *name)
     return true;
 }
 
+/* Repairs the fabric, or kills a port that the process uses, and perhaps its control connection. */
+static void change_fabric(const struct process *process)
+{
+    run.port_faults++;
+    if (one_in(3)) {
+        fabric_repair();
+        return;
+    }
+    fabric_kill_port(process, one_in(2));
+    if (world.now >= run.quiet_until && one_in(4)) {
+        world_count("control connections that died with a port");
+        run.quiet_until = world.now + 2 * (int64_t)LEASE_MS;
+        network_break_all(process->number, FAULT_SILENCE);
+    }
+}
+
 static void inject_fault(void)
 {
     struct rank *rank = &plan.ranks[roll((uint64_t)plan.rank_count)];
@@ -77,6 +102,8 @@ static void inject_fault(void)
         return;
     if (plan.victim < 0 && linked && one_in(run.kill_odds)) {
         kill_rank(rank);
+    } else if (run.has_fabric && linked && run.port_faults < MAX_PORT_FAULTS && one_in(2)) {
+        change_fabric(process);
     } else if (run.has_journal && run.restarts < MAX_RESTARTS && one_in(3)) {
         if (one_in(12))
             server_kill();
@@ -132,6 +159,8 @@ void transfer_step(void)
         advance_clock();
         return;
     }
+    for (int i = 0; run.has_fabric && i < plan.rank_count; i++)
+        fabric_observe(plan.ranks[i].process);
     if (one_in(run.fault_odds))
         inject_fault();
     server_restart_if_killed();
@@ -166,6 +195,8 @@ static void start_job(void)
         world_random_bytes(&hello.process, sizeof hello.process, NULL);
         plan.ranks[i].process = process_start(hello);
         plan.ranks[i].process->due = (int64_t)roll(300);
+        if (run.has_fabric)
+            fabric_attach(plan.ranks[i].process);
     }
 }
 
@@ -173,6 +204,7 @@ void transfer_run(void)
 {
     run = (struct transfer){.victim_expires_at = NEVER};
     run.has_journal = one_in(2);
+    run.has_fabric = one_in(3);
     run.fault_odds = (uint64_t)10 << roll(6);
     run.kill_odds = one_in(3) ? 4 : UINT64_MAX;
     run.disk_fault_odds = one_in(3) ? 100 : UINT64_MAX;
@@ -180,6 +212,7 @@ void transfer_run(void)
     options.sync_mode = one_in(4) ? SYNC_ALWAYS : one_in(3) ? SYNC_NEVER : SYNC_PERIODIC;
     options.keep = run.has_journal ? roll(2) : 0;
     network_start(roll(20));
+    fabric_start();
     tasks_start(0);
     server_start(options);
     server_disk()->loses_writes = one_in(5) ? loses_writes : NULL;
