@@ -21,8 +21,20 @@ if(PKG_CONFIG_FOUND)
 endif()
 
 if(RDMA_FOUND)
-  muster_add_module(verbs verbs/endpoint.c verbs/module.c verbs/receiver.c verbs/sender.c)
+  muster_add_module(verbs
+    verbs/address.c verbs/cm.c verbs/device.c verbs/endpoint.c verbs/module.c verbs/pairing.c
+    verbs/queues.c verbs/receiver.c verbs/sender.c)
   target_link_libraries(verbs PRIVATE PkgConfig::RDMA)
+  include(CheckSymbolExists)
+  set(CMAKE_REQUIRED_LIBRARIES PkgConfig::RDMA)
+  foreach(function ibv_reg_dmabuf_mr ibv_is_fork_initialized) # of rdma-core 34 and 35
+    string(TOUPPER HAVE_${function} result)
+    check_symbol_exists(${function} infiniband/verbs.h ${result})
+    if(${result})
+      target_compile_definitions(verbs PRIVATE ${result})
+    endif()
+  endforeach()
+  unset(CMAKE_REQUIRED_LIBRARIES)
 else()
   message(WARNING "Leaving out the verbs transport. It needs pkg-config, and librdmacm-dev on "
                   "Debian, rdma-core-devel on Fedora or rdma-core on conda-forge.")

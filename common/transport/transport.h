@@ -17,7 +17,6 @@
 #include "common/wire/network.h"
 #include "common/wire/protocol.h"
 
-struct address;
 struct rdma_port;
 struct rdma_settings;
 
@@ -77,7 +76,6 @@ struct link_params {
     int ring_file;        /* the sealed memfd behind it */
     size_t ring_size;     /* a power of two */
     bool ring_may_shrink; /* it is empty, so a transport that cannot pin it all may use less */
-    const struct address *source; /* of the NIC to leave by; NULL to follow the routing table */
 };
 
 /* Names an RDMA port at one end of a link. The texts are printable ASCII, with no quotes. */
@@ -112,7 +110,6 @@ struct link {
     bool path_unproved;
     size_t ring_size;  /* 0, or the smaller size that the ring has to take */
     uint64_t finished; /* the transport no longer reads the ring before this position */
-    const char *nic;   /* the RDMA device that it leaves by, or NULL */
     enum gpu_probe_state gpu_probe; /* of the last probe that was started */
 };
 

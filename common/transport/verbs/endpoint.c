@@ -10,17 +10,28 @@
 
 #include "common/transport/nic_memory.h"
 
-#define MESSAGE_BUFFER_BYTES (sizeof(struct control_message) * 2 * MESSAGE_SLOTS)
+/* The ids of work requests. Those from 0 on are the receives of control messages, by slot. */
+enum { FIRST_SEND = MESSAGE_SLOTS, GREETING_RECEIVE = 2 * MESSAGE_SLOTS, GREETING_SEND };
 
-enum {
-    RETRIES = 7,
-    /* 4.096 us * 2^18, about a second a try, rides out many workers converging on one port. */
-    ACK_TIMEOUT_EXPONENT = 18,
-    MAX_PRIVATE_DATA = UINT8_MAX,
-};
+int endpoint_new(size_t size, const struct endpoint_role *role, struct endpoint **out,
+                 struct muster_error *error)
+{
+    struct endpoint *endpoint = calloc(1, size);
+    if (!endpoint)
+        return FAIL_MEMORY(error);
+    endpoint->link = (struct link){.fd = epoll_create1(EPOLL_CLOEXEC), .events = POLLIN};
+    endpoint->role = role;
+    endpoint->wake = -1;
+    if (endpoint->link.fd < 0) {
+        free(endpoint);
+        return FAIL_ERRNO(error, "epoll_create1");
+    }
+    devices_init();
+    *out = endpoint;
+    return 0;
+}
 
-/* Makes an RDMA channel's descriptor non-blocking, and adds it to the link's epoll set. */
-static int watch_channel(struct endpoint *endpoint, int fd, struct muster_error *error)
+int endpoint_watch_descriptor(struct endpoint *endpoint, int fd, struct muster_error *error)
 {
     struct epoll_event interest = {.events = EPOLLIN};
     if (fcntl(fd, F_SETFL, O_NONBLOCK) != 0 ||
@@ -29,51 +40,56 @@ static int watch_channel(struct endpoint *endpoint, int fd, struct muster_error 
     return 0;
 }
 
-/* Creates the link's epoll set, and the rdma_cm event channel in it. */
-static int open_channels(struct endpoint *endpoint, struct muster_error *error)
+/* Asks for an event on the completion channel at the next completion. */
+static int arm_completion_queue(struct endpoint *endpoint, struct muster_error *error)
 {
-    endpoint->link.fd = epoll_create1(EPOLL_CLOEXEC);
-    if (endpoint->link.fd < 0)
-        return FAIL_ERRNO(error, "epoll_create1");
-    endpoint->events = rdma_create_event_channel();
-    if (!endpoint->events)
-        return FAIL_ERRNO(error, "cannot open rdma_cm (is the rdma_ucm module loaded?)");
-    return watch_channel(endpoint, endpoint->events->fd, error);
+    errno = ibv_req_notify_cq(endpoint->queues->queue, 0);
+    return errno ? fail_on_device("ibv_req_notify_cq", error) : 0;
 }
 
-int endpoint_new(size_t size, const struct endpoint_role *role, const struct link_params *params,
-                 struct endpoint **out, struct muster_error *error)
+int endpoint_make_queues(struct endpoint *endpoint, struct ibv_context *device,
+                         struct ibv_qp_init_attr *attributes, struct muster_error *error)
 {
-    struct endpoint *endpoint = calloc(1, size);
-    if (!endpoint)
+    /* Each queue has one more slot, for the greeting. */
+    uint32_t send_slots = MESSAGE_SLOTS * (endpoint->role->writes_per_message + 1) + 1;
+    TRY(queues_new(device, send_slots, MESSAGE_SLOTS + 1, &endpoint->queues, attributes, error));
+    TRY(endpoint_watch_descriptor(endpoint, endpoint->queues->completions->fd, error));
+    TRY(arm_completion_queue(endpoint, error));
+    endpoint->messages = map_for_nic(sizeof *endpoint->messages);
+    if (!endpoint->messages)
         return FAIL_MEMORY(error);
-    endpoint->link = (struct link){.events = POLLIN, .finished = params->position};
-    endpoint->role = role;
-    endpoint->ticket = params->ticket;
-    int status = open_channels(endpoint, error);
-    if (status == 0)
-        *out = endpoint;
-    else
-        endpoint_close(&endpoint->link);
-    return status;
+    /* The function, since the macro may call one that older libraries lack. */
+    endpoint->messages_region = (ibv_reg_mr)(endpoint->queues->domain, endpoint->messages,
+                                             sizeof *endpoint->messages, IBV_ACCESS_LOCAL_WRITE);
+    return endpoint->messages_region ? 0 : fail_to_create("commit messages", error);
 }
 
-/* Reports errno for a verbs object that could not be made, naming the locked-memory limit if that
- * is the likely cause. */
-static int fail_to_create(const char *what, struct muster_error *error)
+int endpoint_take_queue_pair(struct endpoint *endpoint, struct ibv_qp *pair,
+                             struct muster_error *error)
 {
-    if (errno == ENOMEM || errno == EPERM)
-        return FAIL(error, MUSTER_E_NO_MEMORY,
-                    "cannot pin memory for %s; raise the locked-memory limit (ulimit -l)", what);
-    return FAIL_ERRNO(error, "cannot create %s", what);
+    if (!pair)
+        return fail_to_create("a queue pair", error);
+    endpoint->queues->pair = pair;
+    endpoint->watch = (struct device_watch){.queue_pair = pair,
+                                            .port = (int)endpoint->own.address.port.number,
+                                            .epoll = endpoint->link.fd,
+                                            .wake = endpoint->wake};
+    return device_watch_start(&endpoint->watch, error);
 }
 
-int endpoint_register(struct endpoint *endpoint, void *memory, size_t size, size_t min_size,
-                      int access, struct muster_error *error)
+struct ibv_mr *endpoint_register(struct endpoint *endpoint, void *memory, size_t size,
+                                 unsigned access)
+{
+    /* The flag is optional: a kernel or a NIC that does not know it registers without it. */
+    return ibv_reg_mr_iova2(endpoint->queues->domain, memory, size, (uintptr_t)memory,
+                            access | IBV_ACCESS_RELAXED_ORDERING);
+}
+
+int endpoint_register_data(struct endpoint *endpoint, void *memory, size_t size, size_t min_size,
+                           unsigned access, struct muster_error *error)
 {
     for (;; size /= 2) {
-        /* The function, since the macro would call one that older libraries lack. */
-        endpoint->data_region = (ibv_reg_mr)(endpoint->domain, memory, size, access);
+        endpoint->data_region = endpoint_register(endpoint, memory, size, access);
         if (endpoint->data_region)
             return 0;
         if (errno != ENOMEM || size <= min_size)
@@ -81,96 +97,46 @@ int endpoint_register(struct endpoint *endpoint, void *memory, size_t size, size
     }
 }
 
-int endpoint_make_probe_page(struct endpoint *endpoint, struct muster_error *error)
+/* The part of the message buffers that the work request of that id sends or receives. */
+static struct ibv_sge message_piece(const struct endpoint *endpoint, uint64_t id)
 {
-    endpoint->probe_page = map_for_nic(GPU_PROBE_BYTES);
-    if (!endpoint->probe_page)
-        return FAIL_MEMORY(error);
-    endpoint->probe_region = ibv_reg_mr(endpoint->domain, endpoint->probe_page, GPU_PROBE_BYTES,
-                                        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-    return endpoint->probe_region ? 0 : fail_to_create("test writes", error);
+    struct message_buffers *buffers = endpoint->messages;
+    struct ibv_sge piece = {.lkey = endpoint->messages_region->lkey};
+    if (id >= GREETING_RECEIVE) {
+        piece.length = sizeof(struct greeting);
+        piece.addr = (uintptr_t)(id == GREETING_SEND ? &buffers->greeting_sent
+                                                     : &buffers->greeting_received);
+    } else {
+        piece.length = sizeof(struct control_message);
+        piece.addr = (uintptr_t)(id >= FIRST_SEND ? &buffers->sent[id - FIRST_SEND]
+                                                  : &buffers->received[id]);
+    }
+    return piece;
 }
 
-/* The scatter/gather entry for element `slot` of the endpoint's registered array of control
- * messages. */
-static struct ibv_sge message_slot_sge(const struct endpoint *endpoint, uint64_t slot)
+static int post_receive(struct endpoint *endpoint, uint64_t id, struct muster_error *error)
 {
-    return (struct ibv_sge){(uintptr_t)&endpoint->messages[slot], sizeof(struct control_message),
-                            endpoint->messages_region->lkey};
-}
-
-/* Posts a receive for a control message from the peer, into element `slot` of the endpoint's array
- * of those. */
-static int post_receive(struct endpoint *endpoint, uint64_t slot, struct muster_error *error)
-{
-    struct ibv_sge piece = message_slot_sge(endpoint, slot);
-    struct ibv_recv_wr request = {.wr_id = slot, .sg_list = &piece, .num_sge = 1};
+    struct ibv_sge piece = message_piece(endpoint, id);
+    struct ibv_recv_wr request = {.wr_id = id, .sg_list = &piece, .num_sge = 1};
     struct ibv_recv_wr *refused;
-    errno = ibv_post_recv(endpoint->id->qp, &request, &refused);
-    return errno ? FAIL_ERRNO(error, "ibv_post_recv") : 0;
+    errno = ibv_post_recv(endpoint->queues->pair, &request, &refused);
+    return errno ? fail_on_device("ibv_post_recv", error) : 0;
 }
 
-/* Asks for an event on the completion channel at the next completion. */
-static int arm_completion_queue(struct endpoint *endpoint, struct muster_error *error)
+int endpoint_post_receives(struct endpoint *endpoint, struct muster_error *error)
 {
-    errno = ibv_req_notify_cq(endpoint->queue, 0);
-    return errno ? FAIL_ERRNO(error, "ibv_req_notify_cq") : 0;
-}
-
-int endpoint_make_queues(struct endpoint *endpoint, uint32_t writes_per_message,
-                         struct muster_error *error)
-{
-    struct ibv_context *device = endpoint->id->verbs;
-    uint32_t send_slots = MESSAGE_SLOTS * (writes_per_message + 1);
-    endpoint->domain = ibv_alloc_pd(device);
-    if (!endpoint->domain)
-        return FAIL_ERRNO(error, "ibv_alloc_pd");
-    endpoint->completions = ibv_create_comp_channel(device);
-    if (!endpoint->completions)
-        return FAIL_ERRNO(error, "ibv_create_comp_channel");
-    TRY(watch_channel(endpoint, endpoint->completions->fd, error));
-    /* Room for every request: when a queue pair fails, even the unsignalled ones complete. */
-    endpoint->queue =
-        ibv_create_cq(device, (int)(send_slots + MESSAGE_SLOTS), NULL, endpoint->completions, 0);
-    if (!endpoint->queue)
-        return fail_to_create("a completion queue", error);
-    TRY(arm_completion_queue(endpoint, error));
-
-    struct ibv_qp_init_attr attributes = {
-        .send_cq = endpoint->queue,
-        .recv_cq = endpoint->queue,
-        .cap = {.max_send_wr = send_slots,
-                .max_recv_wr = MESSAGE_SLOTS,
-                .max_send_sge = 1,
-                .max_recv_sge = 1},
-        .qp_type = IBV_QPT_RC,
-    };
-    /* iWARP has no such option, and needs none. */
-    uint8_t ack_timeout = ACK_TIMEOUT_EXPONENT;
-    rdma_set_option(endpoint->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &ack_timeout,
-                    sizeof ack_timeout);
-    if (rdma_create_qp(endpoint->id, endpoint->domain, &attributes) != 0)
-        return fail_to_create("a queue pair", error);
-
-    endpoint->messages = map_for_nic(MESSAGE_BUFFER_BYTES);
-    if (!endpoint->messages)
-        return FAIL_MEMORY(error);
-    endpoint->messages_region = ibv_reg_mr(endpoint->domain, endpoint->messages,
-                                           MESSAGE_BUFFER_BYTES, IBV_ACCESS_LOCAL_WRITE);
-    if (!endpoint->messages_region)
-        return fail_to_create("commit messages", error);
+    TRY(post_receive(endpoint, GREETING_RECEIVE, error));
     for (uint64_t slot = 0; slot < MESSAGE_SLOTS; slot++)
         TRY(post_receive(endpoint, slot, error));
     return 0;
 }
 
-int endpoint_post(struct endpoint *endpoint, struct ibv_send_wr *writes, size_t write_count,
-                  struct control_message message, struct muster_error *error)
+/* Posts the writes, and after them the SEND of that id. */
+static int post_send(struct endpoint *endpoint, struct ibv_send_wr *writes, size_t write_count,
+                     uint64_t id, struct muster_error *error)
 {
-    uint64_t slot = MESSAGE_SLOTS + endpoint->messages_posted % MESSAGE_SLOTS;
-    endpoint->messages[slot] = message;
-    struct ibv_sge piece = message_slot_sge(endpoint, slot);
-    struct ibv_send_wr send = {.wr_id = slot,
+    struct ibv_sge piece = message_piece(endpoint, id);
+    struct ibv_send_wr send = {.wr_id = id,
                                .sg_list = &piece,
                                .num_sge = 1,
                                .opcode = IBV_WR_SEND,
@@ -181,56 +147,65 @@ int endpoint_post(struct endpoint *endpoint, struct ibv_send_wr *writes, size_t 
         first = &writes[write_count];
     }
     struct ibv_send_wr *refused;
-    errno = ibv_post_send(endpoint->id->qp, first, &refused);
-    if (errno)
-        return FAIL_ERRNO(error, "ibv_post_send");
-    endpoint->messages_posted++;
-    return 0;
+    errno = ibv_post_send(endpoint->queues->pair, first, &refused);
+    return errno ? fail_on_device("ibv_post_send", error) : 0;
 }
 
-struct rdma_conn_param endpoint_connection_params(const void *private_data, size_t size)
+int endpoint_greet(struct endpoint *endpoint, struct window_grant window,
+                   struct muster_error *error)
 {
-    return (struct rdma_conn_param){.private_data = private_data,
-                                    .private_data_len = (uint8_t)size,
-                                    .retry_count = RETRIES,
-                                    .rnr_retry_count = RETRIES};
+    endpoint->messages->greeting_sent =
+        (struct greeting){window, endpoint->ticket, endpoint->own.address.port};
+    return post_send(endpoint, NULL, 0, GREETING_SEND, error);
 }
 
-/* Acknowledges each pending rdma_cm event, and passes a copy to the endpoint's callback for those.
- * It stops at the first failure. */
-static int handle_connection_events(struct endpoint *endpoint, struct muster_error *error)
+int endpoint_post(struct endpoint *endpoint, struct ibv_send_wr *writes, size_t write_count,
+                  struct control_message message, struct muster_error *error)
 {
-    struct rdma_cm_event *borrowed;
-    while (rdma_get_cm_event(endpoint->events, &borrowed) == 0) {
-        /* Acknowledged first, since destroying an id waits for that. */
-        struct rdma_cm_event event = *borrowed;
-        uint8_t private_data[MAX_PRIVATE_DATA] = {0};
-        if (event.param.conn.private_data)
-            memcpy(private_data, event.param.conn.private_data, event.param.conn.private_data_len);
-        event.param.conn.private_data = private_data;
-        rdma_ack_cm_event(borrowed);
-        TRY(endpoint->role->on_event(endpoint, &event, error));
-    }
-    return errno == EAGAIN ? 0 : FAIL_ERRNO(error, "rdma_get_cm_event");
+    uint64_t slot = endpoint->messages_posted++ % MESSAGE_SLOTS;
+    endpoint->messages->sent[slot] = message;
+    return post_send(endpoint, writes, write_count, FIRST_SEND + slot, error);
 }
 
-/* Handles one work completion, by passing the control message that was sent or received to the
- * endpoint's callback for that. A receive is posted again first. Fails, which ends the connection,
- * if the work failed or the message is malformed. */
+static int handle_greeting(struct endpoint *endpoint, size_t size, struct muster_error *error)
+{
+    struct greeting greeting = endpoint->messages->greeting_received;
+    if (size != sizeof greeting || !nonce_equal(&greeting.ticket, &endpoint->ticket))
+        return FAIL(error, MUSTER_E_DISCONNECTED, "what answered does not have the link's ticket");
+    endpoint->link.peer_port = port_identity_text(&greeting.port);
+    endpoint->link.path_unproved = false;
+    return endpoint->role->on_greeting(endpoint, &greeting.window, error);
+}
+
+/* Handles one work completion, by passing the message that was sent or received to the endpoint's
+ * role. A receive is posted again first. Fails, which ends the connection, if the work failed or
+ * the message is malformed. */
 static int handle_completion(struct endpoint *endpoint, const struct ibv_wc *completion,
                              struct muster_error *error)
 {
-    if (completion->status != IBV_WC_SUCCESS)
-        return FAIL(error, MUSTER_E_DISCONNECTED, "the queue pair failed: %s",
-                    ibv_wc_status_str(completion->status));
-    struct control_message message = endpoint->messages[completion->wr_id];
-    if (completion->wr_id >= MESSAGE_SLOTS) {
-        endpoint->messages_completed++;
-        return endpoint->role->on_sent(endpoint, &message, error);
+    uint64_t id = completion->wr_id;
+    if (completion->status != IBV_WC_SUCCESS) {
+        device_watch_read_events(&endpoint->watch); /* one may tell the cause */
+        const char *cause = endpoint->watch.failure;
+        return FAIL(error, MUSTER_E_DISCONNECTED, "%s: %s (status %d, vendor code 0x%x)",
+                    cause ? cause : "the queue pair failed", ibv_wc_status_str(completion->status),
+                    (int)completion->status, completion->vendor_err);
     }
+    if (id == GREETING_RECEIVE)
+        return handle_greeting(endpoint, completion->byte_len, error);
+    if (id == GREETING_SEND) {
+        endpoint->link.path_unproved = false; /* the peer's NIC has acknowledged it */
+        return 0;
+    }
+    if (id >= FIRST_SEND) {
+        struct control_message sent = endpoint->messages->sent[id - FIRST_SEND];
+        endpoint->messages_completed++;
+        return endpoint->role->on_sent(endpoint, &sent, error);
+    }
+    struct control_message message = endpoint->messages->received[id];
     if (completion->byte_len != sizeof message)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed commit or credit");
-    TRY(post_receive(endpoint, completion->wr_id, error));
+    TRY(post_receive(endpoint, id, error));
     return endpoint->role->on_message(endpoint, &message, error);
 }
 
@@ -240,13 +215,13 @@ static int handle_completions(struct endpoint *endpoint, struct muster_error *er
     struct ibv_cq *queue;
     void *context;
     /* A notification fires once, so arm again and only then poll: nothing falls between. */
-    if (ibv_get_cq_event(endpoint->completions, &queue, &context) == 0) {
+    if (ibv_get_cq_event(endpoint->queues->completions, &queue, &context) == 0) {
         ibv_ack_cq_events(queue, 1);
         TRY(arm_completion_queue(endpoint, error));
     }
     struct ibv_wc completions[MESSAGE_SLOTS];
     for (int count = MESSAGE_SLOTS; count == MESSAGE_SLOTS;) {
-        count = ibv_poll_cq(endpoint->queue, MESSAGE_SLOTS, completions);
+        count = ibv_poll_cq(endpoint->queues->queue, MESSAGE_SLOTS, completions);
         if (count < 0)
             return FAIL(error, MUSTER_E_DISCONNECTED, "the completion queue failed");
         for (int i = 0; i < count; i++)
@@ -255,57 +230,68 @@ static int handle_completions(struct endpoint *endpoint, struct muster_error *er
     return 0;
 }
 
-int endpoint_progress(struct link *link, struct muster_error *error)
+int endpoint_progress(struct endpoint *endpoint, struct muster_error *error)
 {
-    struct endpoint *endpoint = endpoint_of(link);
-    TRY(handle_connection_events(endpoint, error));
-    return endpoint->queue ? handle_completions(endpoint, error) : 0;
+    if (!endpoint->queues)
+        return 0;
+    if (endpoint->is_connecting) {
+        bool is_connected;
+        TRY(queues_check_connected(endpoint->queues, &is_connected, error));
+        endpoint->is_connecting = !is_connected;
+        if (is_connected)
+            TRY(endpoint->role->on_connected(endpoint, error));
+    }
+    if (endpoint->watch.is_reader)
+        device_watch_read_events(&endpoint->watch);
+    const char *failure = endpoint->watch.failure;
+    if (failure)
+        return FAIL(error, MUSTER_E_DISCONNECTED, "%s", failure);
+    return endpoint->is_connecting ? 0 : handle_completions(endpoint, error);
 }
 
-void endpoint_forget(struct link *link)
+void endpoint_forget(struct endpoint *endpoint)
 {
-    struct endpoint *endpoint = endpoint_of(link);
-    if (endpoint->completions)
-        close(endpoint->completions->fd);
-    close(endpoint->events->fd);
-    close(link->fd);
+    if (endpoint->queues && endpoint->queues->completions)
+        close(endpoint->queues->completions->fd);
+    if (endpoint->wake >= 0)
+        close(endpoint->wake);
+    close(endpoint->link.fd);
 }
 
-/* Deregisters a memory region, and unmaps `size` bytes at `mapping`. Either may be NULL. */
-static void release_memory(struct ibv_mr *region, void *mapping, size_t size)
+static void deregister(struct ibv_mr **region)
 {
-    if (region)
-        ibv_dereg_mr(region);
+    if (*region)
+        ibv_dereg_mr(*region);
+    *region = NULL;
+}
+
+static void unmap(void *mapping, size_t size)
+{
     if (mapping)
         munmap(mapping, size);
 }
 
-void endpoint_close(struct link *link)
+void endpoint_release_queues(struct endpoint *endpoint)
 {
-    struct endpoint *endpoint = endpoint_of(link);
-    /* The queue pair goes first: only its end revokes the peer's access to the window. */
-    if (endpoint->id && endpoint->id->qp) {
-        rdma_disconnect(endpoint->id);
-        rdma_destroy_qp(endpoint->id);
-    }
+    device_watch_stop(&endpoint->watch);
+    /* The queue pair goes first, which stops the peer's writes. One that is still connecting has
+     * had no greeting, so it has no window. */
+    if (endpoint->queues)
+        queues_destroy_pair(endpoint->queues);
     for (size_t slot = 0; slot < MAX_DEVICE_RINGS; slot++)
-        release_memory(endpoint->device_regions[slot], NULL, 0);
-    release_memory(endpoint->data_region, endpoint->window, endpoint->window_size);
-    release_memory(endpoint->probe_region, endpoint->probe_page, GPU_PROBE_BYTES);
-    release_memory(endpoint->messages_region, endpoint->messages, MESSAGE_BUFFER_BYTES);
-    if (endpoint->queue)
-        ibv_destroy_cq(endpoint->queue);
-    if (endpoint->completions)
-        ibv_destroy_comp_channel(endpoint->completions);
-    if (endpoint->domain)
-        ibv_dealloc_pd(endpoint->domain);
-    if (endpoint->id)
-        rdma_destroy_id(endpoint->id);
-    if (endpoint->listener)
-        rdma_destroy_id(endpoint->listener);
-    if (endpoint->events)
-        rdma_destroy_event_channel(endpoint->events);
-    if (link->fd >= 0)
-        close(link->fd);
-    free(endpoint);
+        deregister(&endpoint->device_regions[slot]);
+    deregister(&endpoint->data_region);
+    deregister(&endpoint->probe_region);
+    deregister(&endpoint->messages_region);
+    queues_free(endpoint->queues);
+    unmap(endpoint->window, endpoint->window_size);
+    unmap(endpoint->probe_page, GPU_PROBE_BYTES);
+    unmap(endpoint->messages, sizeof *endpoint->messages);
+    if (endpoint->wake >= 0)
+        close(endpoint->wake);
+    endpoint->queues = NULL;
+    endpoint->window = NULL;
+    endpoint->probe_page = NULL;
+    endpoint->messages = NULL;
+    endpoint->wake = -1;
 }

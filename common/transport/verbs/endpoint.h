@@ -1,5 +1,9 @@
-/* One end of a verbs link: an rdma_cm connection with a queue pair, protection domain and
- * completion queue of its own, so that no worker can reach or ruin another's.
+/* One end of a verbs link: a reliable connection, and the messages on it. pairing.h and cm.h are
+ * the two ways to connect it.
+ *
+ * Each end's first message is a greeting with the ticket. The worker's proves the path, and only
+ * then does the aggregator pin its window, which its own greeting grants. The worker pins its ring,
+ * and its first commit, an empty one, establishes the link.
  *
  * The worker RDMA-writes into the aggregator's window and then SENDs a control message, the commit.
  * The aggregator SENDs one back, the credit, as it empties the window. No more than MESSAGE_SLOTS
@@ -10,9 +14,8 @@
 #ifndef COMMON_TRANSPORT_VERBS_ENDPOINT_H
 #define COMMON_TRANSPORT_VERBS_ENDPOINT_H
 
-#include <rdma/rdma_cma.h>
-
-#include "common/transport/transport.h"
+#include "common/transport/verbs/address.h"
+#include "common/transport/verbs/queues.h"
 
 enum { MESSAGE_SLOTS = 32, WRITES_PER_COMMIT = 15 };
 
@@ -23,7 +26,7 @@ struct control_message {
     uint64_t seed;     /* of a GPU probe, or 0 */
 };
 
-/* Where the worker may RDMA-write. It travels as the private data of the aggregator's accept. */
+/* Where the worker may RDMA-write. */
 struct window_grant {
     uint64_t address;
     uint64_t size;
@@ -32,13 +35,32 @@ struct window_grant {
     uint64_t probe_address;
 };
 
+struct greeting {
+    struct window_grant window; /* zeros from the worker */
+    struct nonce ticket;
+    struct port_identity port;
+    uint32_t reserved;
+};
+
+_Static_assert(sizeof(struct greeting) == 136, "wire layout changed");
+
+/* All that is sent or received. The NIC's writes to it are strictly ordered, so that a message
+ * never overtakes the data that it announces. */
+struct message_buffers {
+    struct control_message received[MESSAGE_SLOTS], sent[MESSAGE_SLOTS];
+    struct greeting greeting_received, greeting_sent;
+};
+
 struct endpoint;
 
 /* What differs between the worker's end of a link and the aggregator's. */
 struct endpoint_role {
-    /* An rdma_cm event has come. */
-    int (*on_event)(struct endpoint *endpoint, const struct rdma_cm_event *event,
-                    struct muster_error *error);
+    uint32_t writes_per_message; /* at most, before each control message */
+    /* The queue pair is ready to send. */
+    int (*on_connected)(struct endpoint *endpoint, struct muster_error *error);
+    /* The peer's greeting has come, with the right ticket. */
+    int (*on_greeting)(struct endpoint *endpoint, const struct window_grant *window,
+                       struct muster_error *error);
     /* A control message has come from the peer. */
     int (*on_message)(struct endpoint *endpoint, const struct control_message *message,
                       struct muster_error *error);
@@ -48,16 +70,16 @@ struct endpoint_role {
 };
 
 struct endpoint {
-    struct link link; /* its descriptor is an epoll set of the two channels */
+    struct link link; /* its descriptor is an epoll set of all that the endpoint waits for */
     const struct endpoint_role *role;
     struct nonce ticket;
-    struct rdma_event_channel *events;
-    struct rdma_cm_id *listener; /* on the aggregator, until the worker connects */
-    struct rdma_cm_id *id;
-    struct ibv_pd *domain;
-    struct ibv_comp_channel *completions;
-    struct ibv_cq *queue;
-    struct control_message *messages; /* MESSAGE_SLOTS to receive into, then as many to send from */
+    struct local_end own;      /* with rdma_cm, only its port */
+    struct cm *cm;             /* only with rdma_cm */
+    int wake;                  /* an eventfd; -1 with rdma_cm */
+    bool is_connecting;        /* queues_start_connecting has yet to end */
+    struct queues *queues;     /* NULL until the device is known */
+    struct device_watch watch; /* from then on */
+    struct message_buffers *messages;
     struct ibv_mr *messages_region;
     struct ibv_mr *data_region; /* the ring or the window */
     uint8_t *window;            /* only on the aggregator */
@@ -75,26 +97,39 @@ static inline struct endpoint *endpoint_of(struct link *link)
     return CONTAINER_OF(link, struct endpoint, link);
 }
 
-/* Allocates a zeroed struct of `size` bytes whose first member is an endpoint with the callbacks in
- * `role`, and opens its rdma_cm channel. endpoint_close undoes everything, however far the set-up
- * got. */
-int endpoint_new(size_t size, const struct endpoint_role *role, const struct link_params *params,
-                 struct endpoint **out, struct muster_error *error);
+/* Allocates a zeroed struct of `size` bytes whose first member is an endpoint with that role. */
+int endpoint_new(size_t size, const struct endpoint_role *role, struct endpoint **out,
+                 struct muster_error *error);
 
-/* Creates the endpoint's protection domain, completion queue and queue pair, and posts receives for
- * control messages. Call once its rdma_cm id has a device. The send queue has room for
- * `writes_per_message` RDMA writes before each control message. */
-int endpoint_make_queues(struct endpoint *endpoint, uint32_t writes_per_message,
-                         struct muster_error *error);
+/* Makes a descriptor non-blocking, and adds it to the link's epoll set. */
+int endpoint_watch_descriptor(struct endpoint *endpoint, int fd, struct muster_error *error);
 
-/* Registers `size` bytes of `memory` with the NIC, with the ibv `access` flags, as the endpoint's
- * buffer for data. While they cannot be pinned it halves the size, down to `min_size`. */
-int endpoint_register(struct endpoint *endpoint, void *memory, size_t size, size_t min_size,
-                      int access, struct muster_error *error);
+/* Makes the endpoint's queues on the device, but for the queue pair, which the caller creates with
+ * `attributes`, and gives to endpoint_take_queue_pair. */
+int endpoint_make_queues(struct endpoint *endpoint, struct ibv_context *device,
+                         struct ibv_qp_init_attr *attributes, struct muster_error *error);
 
-/* On the aggregator: allocates and registers a page into which the worker can RDMA-write a pattern,
- * to test that writes from GPU memory arrive intact. */
-int endpoint_make_probe_page(struct endpoint *endpoint, struct muster_error *error);
+/* Takes over the queue pair, and starts to watch for events that break it. The endpoint's own port
+ * must be filled in. If `pair` is NULL it reports errno. */
+int endpoint_take_queue_pair(struct endpoint *endpoint, struct ibv_qp *pair,
+                             struct muster_error *error);
+
+/* Posts the receives for the peer's messages. Call once the queue pair has reached INIT. */
+int endpoint_post_receives(struct endpoint *endpoint, struct muster_error *error);
+
+/* Registers memory for data with the NIC, with the ibv `access` flags and relaxed ordering. Returns
+ * NULL, and sets errno, if it cannot. */
+struct ibv_mr *endpoint_register(struct endpoint *endpoint, void *memory, size_t size,
+                                 unsigned access);
+
+/* Registers `size` bytes of `memory` as the endpoint's data region. While they cannot be pinned it
+ * halves the size, down to `min_size`. */
+int endpoint_register_data(struct endpoint *endpoint, void *memory, size_t size, size_t min_size,
+                           unsigned access, struct muster_error *error);
+
+/* SENDs this end's greeting. */
+int endpoint_greet(struct endpoint *endpoint, struct window_grant window,
+                   struct muster_error *error);
 
 /* Whether a slot is free for sending another control message. */
 static inline bool endpoint_can_post(const struct endpoint *endpoint)
@@ -107,42 +142,14 @@ static inline bool endpoint_can_post(const struct endpoint *endpoint)
 int endpoint_post(struct endpoint *endpoint, struct ibv_send_wr *writes, size_t write_count,
                   struct control_message message, struct muster_error *error);
 
-/* The parameters for rdma_connect or rdma_accept, with that private data. */
-struct rdma_conn_param endpoint_connection_params(const void *private_data, size_t size);
+/* Handles the device's events and the work completions. Fails if the connection has broken. */
+int endpoint_progress(struct endpoint *endpoint, struct muster_error *error);
 
-/* Handles a verbs connection's pending rdma_cm events and work completions, without blocking. Fails
- * if the connection has broken. */
-int endpoint_progress(struct link *link, struct muster_error *error);
+/* In a forked child: closes the endpoint's descriptors, but for that of rdma_cm. */
+void endpoint_forget(struct endpoint *endpoint);
 
-/* In a forked child: closes the descriptors of an inherited verbs connection, and touches nothing
- * else. */
-void endpoint_forget(struct link *link);
-
-/* Disconnects a verbs connection, destroys every verbs object that it has, and frees it. */
-void endpoint_close(struct link *link);
-
-/* Makes the worker's end of a verbs link, and starts to connect it. */
-int verbs_sender_dial(const struct link_params *params, struct link **out,
-                      struct muster_error *error);
-
-/* RDMA-writes as much of the segments as the aggregator's receive buffer has room for, followed by
- * a SEND that announces the data. Sets `*taken` to that many bytes, perhaps 0. */
-int verbs_sender_send(struct link *link, const struct segment *segments, size_t count,
-                      size_t *taken, struct muster_error *error);
-
-/* Registers a ring buffer in GPU memory with the NIC, and starts a test RDMA write of its last
- * page, which holds the pattern for `seed`. The outcome appears later, in `link->gpu_probe`. */
-int verbs_sender_probe_gpu_ring(struct link *link, const struct device_ring *ring, uint64_t seed,
-                                struct muster_error *error);
-
-/* Makes the aggregator's end of a verbs connection. It listens on an rdma_cm port of its own, which
- * it records in the link, to be sent to the worker. */
-int verbs_receiver_offer(const struct link_params *params, struct link **out,
-                         struct muster_error *error);
-
-/* Copies up to `size` bytes that the worker has written out of the receive buffer, and sets
- * `*count` to how many, perhaps 0. Once enough room is free again, it tells the worker. */
-int verbs_receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
-                           struct muster_error *error);
+/* Destroys the queue pair and all that goes with it, however far the set-up got. The endpoint is
+ * then as endpoint_new left it, but for `cm`. */
+void endpoint_release_queues(struct endpoint *endpoint);
 
 #endif

@@ -1,13 +1,11 @@
-/* The aggregator's end of a verbs link. It listens for one worker, on a port of its own. */
-#include <arpa/inet.h>
+#include "common/transport/verbs/receiver.h"
 
-#include "common/net/sockets.h"
 #include "common/transport/nic_memory.h"
-#include "common/transport/verbs/endpoint.h"
+#include "common/transport/verbs/cm.h"
+#include "common/transport/verbs/pairing.h"
 
 struct receiver {
     struct endpoint endpoint;
-    uint16_t port;
     uint64_t commit_ends[MESSAGE_SLOTS]; /* of the commits not yet credited */
     struct control_message committed;
     struct control_message consumed; /* counts the commits that are wholly consumed */
@@ -21,47 +19,37 @@ static struct receiver *receiver_of(struct endpoint *endpoint)
     return CONTAINER_OF(endpoint, struct receiver, endpoint);
 }
 
-/* Answers an rdma_cm connect request. The first that carries this link's secret ticket is accepted,
- * with a new queue pair and a buffer to RDMA-write into, and the listener is destroyed. Any other
- * is rejected, which is not a failure. */
-static int accept_worker(struct endpoint *endpoint, const struct rdma_cm_event *request,
-                         struct muster_error *error)
+/* Lets the offer go. Were the worker to send to a queue pair that is not ready, its packet would be
+ * dropped, and sent again only after a whole timeout. */
+static int on_connected(struct endpoint *endpoint, struct muster_error *error)
 {
-    if (endpoint->id || !nonce_equal(request->param.conn.private_data, &endpoint->ticket)) {
-        rdma_reject(request->id, NULL, 0);
-        rdma_destroy_id(request->id);
-        return 0;
-    }
-    endpoint->id = request->id;
-    rdma_destroy_id(endpoint->listener);
-    endpoint->listener = NULL;
+    (void)error;
+    endpoint->link.offer_pending = false;
+    return 0;
+}
 
-    TRY(endpoint_make_queues(endpoint, 0, error));
-    TRY(endpoint_make_probe_page(endpoint, error));
+/* Pins the window, and a page for test writes from GPU memory, and grants them to the worker. */
+static int on_greeting(struct endpoint *endpoint, const struct window_grant *unused,
+                       struct muster_error *error)
+{
+    (void)unused;
+    unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+    endpoint->probe_page = map_for_nic(GPU_PROBE_BYTES);
     endpoint->window = map_for_nic(endpoint->window_size);
-    if (!endpoint->window)
+    if (!endpoint->probe_page || !endpoint->window)
         return FAIL_MEMORY(error);
-    TRY(endpoint_register(endpoint, endpoint->window, endpoint->window_size, MIN_WINDOW_BYTES,
-                          IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, error));
+    endpoint->probe_region =
+        endpoint_register(endpoint, endpoint->probe_page, GPU_PROBE_BYTES, access);
+    if (!endpoint->probe_region)
+        return fail_to_create("test writes", error);
+    TRY(endpoint_register_data(endpoint, endpoint->window, endpoint->window_size, MIN_WINDOW_BYTES,
+                               access, error));
     struct window_grant grant = {.address = (uintptr_t)endpoint->window,
                                  .size = endpoint->data_region->length,
                                  .key = endpoint->data_region->rkey,
                                  .probe_key = endpoint->probe_region->rkey,
                                  .probe_address = (uintptr_t)endpoint->probe_page};
-    struct rdma_conn_param parameters = endpoint_connection_params(&grant, sizeof grant);
-    return rdma_accept(endpoint->id, &parameters) ? FAIL_ERRNO(error, "rdma_accept") : 0;
-}
-
-/* Handles an rdma_cm event on the aggregator's end: accepts the worker, or fails the link. */
-static int on_connection_event(struct endpoint *endpoint, const struct rdma_cm_event *event,
-                               struct muster_error *error)
-{
-    if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
-        return accept_worker(endpoint, event, error);
-    if (event->event == RDMA_CM_EVENT_ESTABLISHED)
-        return 0;
-    return FAIL(error, MUSTER_E_DISCONNECTED, "rdma_cm reported %s (status %d)",
-                rdma_event_str(event->event), event->status);
+    return endpoint_greet(endpoint, grant, error);
 }
 
 /* Sends the worker a flow-control credit, which says how much of its data has been consumed. One is
@@ -126,44 +114,38 @@ static int on_credit_sent(struct endpoint *endpoint, const struct control_messag
     return send_credit_if_due(receiver_of(endpoint), error);
 }
 
-/* Listens with rdma_cm on a free port of the local address of the socket `control`, and records
- * that port in the link, to be sent to the worker. */
-static int start_listening(struct receiver *receiver, int control, struct muster_error *error)
+/* Makes a queue pair on the port, and starts to connect it to the worker's. */
+static int answer_request(struct endpoint *endpoint, const struct link_params *params,
+                          struct muster_error *error)
 {
-    struct endpoint *endpoint = &receiver->endpoint;
-    struct address address;
-    TRY(socket_address(control, false, &address, error));
-    address_set_port(&address, 0);
-    if (rdma_create_id(endpoint->events, &endpoint->listener, NULL, RDMA_PS_TCP) != 0)
-        return FAIL_ERRNO(error, "rdma_create_id");
-    if (rdma_bind_addr(endpoint->listener, (struct sockaddr *)&address.storage) != 0)
-        return FAIL_ERRNO(error, "the address that the worker used is not on an RDMA device");
-    if (rdma_listen(endpoint->listener, 1) != 0)
-        return FAIL_ERRNO(error, "rdma_listen");
-    receiver->port = ntohs(rdma_get_src_port(endpoint->listener));
-    endpoint->link.offer = &receiver->port;
-    endpoint->link.offer_size = sizeof receiver->port;
-    return 0;
+    TRY(pairing_open(endpoint, params->port, params->rdma, error));
+    endpoint->own.peer_may_follow = true;
+    endpoint->link.offer = &endpoint->own.address;
+    endpoint->link.offer_size = sizeof endpoint->own.address;
+    endpoint->link.offer_pending = true;
+    return pairing_connect(endpoint, params->request, params->request_size, error);
 }
 
 int verbs_receiver_offer(const struct link_params *params, struct link **out,
                          struct muster_error *error)
 {
-    static const struct endpoint_role role = {on_connection_event, on_commit, on_credit_sent};
+    static const struct endpoint_role role = {0, on_connected, on_greeting, on_commit,
+                                              on_credit_sent};
     struct endpoint *endpoint;
-    TRY(endpoint_new(sizeof(struct receiver), &role, params, &endpoint, error));
+    TRY(endpoint_new(sizeof(struct receiver), &role, &endpoint, error));
+    *out = &endpoint->link;
     struct receiver *receiver = receiver_of(endpoint);
+    endpoint->ticket = params->ticket;
     endpoint->window_size = endpoint->link.pinned_size = params->window_size;
-    endpoint->link.extra_descriptors = 2; /* the channels of rdma_cm and of completions */
+    endpoint->link.extra_descriptors = 2; /* for completions, and the eventfd or rdma_cm's */
     receiver->committed.position = params->position;
     receiver->consumed = receiver->credited = receiver->committed;
 
-    int status = start_listening(receiver, params->control, error);
-    if (status == 0)
-        *out = &endpoint->link;
-    else
-        endpoint_close(&endpoint->link);
-    return status;
+    /* Either end may call for rdma_cm. The worker does so by making no request. */
+    if (params->request_size && !cm_is_wanted(params))
+        return answer_request(endpoint, params, error);
+    TRY(cm_open(endpoint, params->rdma, error));
+    return cm_listen(endpoint, params->control, error);
 }
 
 int verbs_receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,

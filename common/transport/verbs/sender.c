@@ -1,17 +1,17 @@
-/* The worker's end of a verbs link. */
+#include "common/transport/verbs/sender.h"
+
 #include <errno.h>
 
-#include "common/net/sockets.h"
-#include "common/transport/verbs/endpoint.h"
-
-enum { RESOLVE_TIMEOUT_MS = 2000 };
+#include "common/transport/verbs/cm.h"
+#include "common/transport/verbs/pairing.h"
 
 struct sender {
     struct endpoint endpoint;
+    struct rdma_settings settings;
     uint8_t *ring;
     size_t ring_size;
     size_t min_ring_size;
-    struct window_grant window; /* size 0 until the connection is established */
+    struct window_grant window; /* size 0 until the aggregator has granted it */
     struct control_message committed;
     struct control_message credited;
     const struct device_ring *probed_ring; /* NULL unless a GPU probe is under way */
@@ -25,60 +25,27 @@ static struct sender *sender_of(struct endpoint *endpoint)
     return CONTAINER_OF(endpoint, struct sender, endpoint);
 }
 
-/* Once rdma_cm has resolved the route: creates the queues, registers the worker's ring buffer, and
- * calls rdma_connect with the secret ticket that proves who the worker is. */
-static int connect_queue_pair(struct sender *sender, struct muster_error *error)
+/* The worker speaks first, since on iWARP the side that has accepted may not. */
+static int on_connected(struct endpoint *endpoint, struct muster_error *error)
 {
-    struct endpoint *endpoint = &sender->endpoint;
-    TRY(endpoint_make_queues(endpoint, WRITES_PER_COMMIT, error));
-    TRY(endpoint_register(endpoint, sender->ring, sender->ring_size, sender->min_ring_size, 0,
-                          error));
-    endpoint->link.ring_size = endpoint->data_region->length;
-    endpoint->link.nic = ibv_get_device_name(endpoint->id->verbs->device);
-    struct rdma_conn_param parameters =
-        endpoint_connection_params(&endpoint->ticket, sizeof endpoint->ticket);
-    return rdma_connect(endpoint->id, &parameters) ? FAIL_ERRNO(error, "rdma_connect") : 0;
+    return endpoint_greet(endpoint, (struct window_grant){0}, error);
 }
 
-/* Checks and keeps the address, size and rkey of the aggregator's receive buffer, which are the
- * private data of its accept. It then sends a first control message, which announces no data. */
-static int accept_window_grant(struct sender *sender, const struct rdma_conn_param *accepted,
-                               struct muster_error *error)
+/* Checks and keeps the window that the aggregator grants, and pins the ring. An empty commit then
+ * tells the aggregator that the link is ready. */
+static int on_greeting(struct endpoint *endpoint, const struct window_grant *window,
+                       struct muster_error *error)
 {
-    struct window_grant window;
-    memcpy(&window, accepted->private_data, sizeof window);
-    if (window.size < MIN_WINDOW_BYTES || window.size > MAX_WINDOW_BYTES ||
-        window.size != floor_power_of_two(window.size))
+    struct sender *sender = sender_of(endpoint);
+    if (window->size < MIN_WINDOW_BYTES || window->size > MAX_WINDOW_BYTES ||
+        window->size != floor_power_of_two(window->size))
         return FAIL(error, MUSTER_E_PROTOCOL, "the aggregator granted a malformed window");
-    sender->window = window;
-    /* An empty commit proves the path before it is trusted. On iWARP it also lets the aggregator
-     * send, which it may not do first. */
+    TRY(endpoint_register_data(endpoint, sender->ring, sender->ring_size, sender->min_ring_size, 0,
+                               error));
+    endpoint->link.ring_size = endpoint->data_region->length;
+    sender->window = *window;
     sender->committed.commits++;
-    return endpoint_post(&sender->endpoint, NULL, 0, sender->committed, error);
-}
-
-/* Handles an rdma_cm event on the worker's end: takes the next step of connecting, or fails the
- * link. */
-static int on_connection_event(struct endpoint *endpoint, const struct rdma_cm_event *event,
-                               struct muster_error *error)
-{
-    switch (event->event) {
-    case RDMA_CM_EVENT_ADDR_RESOLVED:
-        return rdma_resolve_route(endpoint->id, RESOLVE_TIMEOUT_MS)
-                   ? FAIL_ERRNO(error, "rdma_resolve_route")
-                   : 0;
-    case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        return connect_queue_pair(sender_of(endpoint), error);
-    case RDMA_CM_EVENT_ESTABLISHED:
-        return accept_window_grant(sender_of(endpoint), &event->param.conn, error);
-    case RDMA_CM_EVENT_ADDR_ERROR:
-        return FAIL(error, MUSTER_E_UNSUPPORTED,
-                    "no RDMA device here reaches the aggregator's address; use its address on the "
-                    "RDMA network");
-    default:
-        return FAIL(error, MUSTER_E_DISCONNECTED, "rdma_cm reported %s (status %d)",
-                    rdma_event_str(event->event), event->status);
-    }
+    return endpoint_post(endpoint, NULL, 0, sender->committed, error);
 }
 
 /* Whether the worker may SEND another notice of written data: a send slot is free, and the
@@ -157,46 +124,48 @@ static int on_commit_sent(struct endpoint *endpoint, const struct control_messag
     return post_pending_gpu_probe(sender_of(endpoint), error);
 }
 
-/* Starts rdma_cm's resolution of the aggregator's address: the peer of the control connection, at
- * the port that the aggregator sent for this link. */
-static int start_address_resolution(struct endpoint *endpoint, const struct link_params *params,
-                                    struct muster_error *error)
+int verbs_sender_prepare(const struct link_params *params, struct link **out,
+                         struct muster_error *error)
 {
-    uint16_t port;
-    if (params->offer_size != sizeof port)
-        return FAIL(error, MUSTER_E_PROTOCOL, "malformed offer");
-    memcpy(&port, params->offer, sizeof port);
-    struct address aggregator;
-    TRY(socket_address(params->control, true, &aggregator, error));
-    address_set_port(&aggregator, port);
-    if (rdma_create_id(endpoint->events, &endpoint->id, NULL, RDMA_PS_TCP) != 0)
-        return FAIL_ERRNO(error, "rdma_create_id");
-    struct sockaddr *source = params->source ? (struct sockaddr *)&params->source->storage : NULL;
-    if (rdma_resolve_addr(endpoint->id, source, (struct sockaddr *)&aggregator.storage,
-                          RESOLVE_TIMEOUT_MS) != 0)
-        return FAIL_ERRNO(error, "no RDMA device here reaches the aggregator's address");
-    return 0;
-}
-
-int verbs_sender_dial(const struct link_params *params, struct link **out,
-                      struct muster_error *error)
-{
-    static const struct endpoint_role role = {on_connection_event, on_credit, on_commit_sent};
+    static const struct endpoint_role role = {WRITES_PER_COMMIT, on_connected, on_greeting,
+                                              on_credit, on_commit_sent};
     struct endpoint *endpoint;
-    TRY(endpoint_new(sizeof(struct sender), &role, params, &endpoint, error));
+    TRY(endpoint_new(sizeof(struct sender), &role, &endpoint, error));
+    *out = &endpoint->link;
     struct sender *sender = sender_of(endpoint);
+    sender->settings = *params->rdma;
     sender->ring = params->ring;
     sender->ring_size = params->ring_size;
     sender->min_ring_size = params->ring_may_shrink ? MIN_RING_BYTES : params->ring_size;
-    sender->committed.position = sender->credited.position = params->position;
-
-    int status = start_address_resolution(endpoint, params, error);
-    if (status == 0)
-        *out = &endpoint->link;
-    else
-        endpoint_close(&endpoint->link);
-    return status;
+    if (cm_is_wanted(params))
+        return cm_open(endpoint, &sender->settings, error);
+    endpoint->link.request = &endpoint->own.address;
+    endpoint->link.request_size = sizeof endpoint->own.address;
+    endpoint->link.path_unproved = true;
+    return pairing_open(endpoint, params->port, &sender->settings, error);
 }
+
+int verbs_sender_connect(struct link *link, const struct link_params *params,
+                         struct muster_error *error)
+{
+    struct endpoint *endpoint = endpoint_of(link);
+    struct sender *sender = sender_of(endpoint);
+    endpoint->ticket = params->ticket;
+    link->finished = sender->committed.position = sender->credited.position = params->position;
+    if (!endpoint->cm && params->offer_size != CM_OFFER_BYTES)
+        return pairing_connect(endpoint, params->offer, params->offer_size, error);
+    if (!endpoint->cm) { /* the aggregator calls for it */
+        endpoint_release_queues(endpoint);
+        link->own_port = (struct link_port){0};
+        link->path_unproved = false;
+        TRY(cm_open(endpoint, &sender->settings, error));
+    }
+    return cm_connect(endpoint, params, error);
+}
+
+#ifndef HAVE_IBV_REG_DMABUF_MR
+#define ibv_reg_dmabuf_mr(...) (errno = EOPNOTSUPP, NULL)
+#endif
 
 /* Registers a GPU's ring with the NIC, by dma-buf or peer memory, unless this link already has. The
  * region takes the ring's device address, so that requests carry ordinary device pointers. */
@@ -210,21 +179,23 @@ static int register_gpu_ring(struct endpoint *endpoint, const struct device_ring
     size_t size = GPU_PROBE_ROOM_BYTES + ring->size;
     if (ring->dma_buf < 0) {
         /* Without the right to write, some kernels pin zeros in place of what they cannot reach. */
-        *region = ibv_reg_mr(endpoint->domain, (void *)start, size, IBV_ACCESS_LOCAL_WRITE);
+        *region = endpoint_register(endpoint, (void *)start, size, IBV_ACCESS_LOCAL_WRITE);
         if (!*region && errno == EFAULT)
             return FAIL(error, MUSTER_E_UNSUPPORTED,
-                        "%s cannot register GPU memory; load nvidia-peermem", endpoint->link.nic);
+                        "%s cannot register GPU memory; load nvidia-peermem",
+                        endpoint->link.own_port.nic);
     } else {
-        *region = ibv_reg_dmabuf_mr(endpoint->domain, 0, size, (uintptr_t)start, ring->dma_buf, 0);
+        *region = ibv_reg_dmabuf_mr(endpoint->queues->domain, 0, size, (uintptr_t)start,
+                                    ring->dma_buf, IBV_ACCESS_RELAXED_ORDERING);
         if (!*region && (errno == EOPNOTSUPP || errno == EPROTONOSUPPORT))
             return FAIL(error, MUSTER_E_UNSUPPORTED,
                         "%s does not take dma-bufs, which need Linux 5.12, rdma-core 34 and a "
                         "NIC such as mlx5",
-                        endpoint->link.nic);
+                        endpoint->link.own_port.nic);
     }
     if (!*region)
         return FAIL_ERRNO(error, "%s cannot register %zu KiB of GPU memory (is BAR1 full?)",
-                          endpoint->link.nic, ring->size / KIB);
+                          endpoint->link.own_port.nic, ring->size / KIB);
     return 0;
 }
 
@@ -239,16 +210,11 @@ int verbs_sender_probe_gpu_ring(struct link *link, const struct device_ring *rin
     return post_pending_gpu_probe(sender, error);
 }
 
-/* Sets `*key` to the lkey of the host or GPU memory that holds a segment of data. It first
- * registers GPU memory that this connection has not yet, as happens after a reconnection. */
-static int find_local_key(struct endpoint *endpoint, const struct segment *segment, uint32_t *key,
-                          struct muster_error *error)
+/* The lkey of the host or GPU memory that holds a segment of data. */
+static uint32_t local_key(const struct endpoint *endpoint, const struct segment *segment)
 {
     const struct device_ring *ring = segment->device;
-    if (ring)
-        TRY(register_gpu_ring(endpoint, ring, error));
-    *key = (ring ? endpoint->device_regions[ring->slot] : endpoint->data_region)->lkey;
-    return 0;
+    return (ring ? endpoint->device_regions[ring->slot] : endpoint->data_region)->lkey;
 }
 
 /* How many bytes flow control lets the worker RDMA-write in its next batch, perhaps 0. It is at
@@ -277,8 +243,8 @@ int verbs_sender_send(struct link *link, const struct segment *segments, size_t 
         size_t at = (sender->committed.position + *taken) & (window->size - 1);
         size_t size = MIN(MIN(segments->size - used, budget - *taken), window->size - at);
         struct ibv_sge *piece = &pieces[write_count];
-        *piece = (struct ibv_sge){(uintptr_t)(segments->data + used), (uint32_t)size};
-        TRY(find_local_key(&sender->endpoint, segments, &piece->lkey, error));
+        *piece = (struct ibv_sge){(uintptr_t)(segments->data + used), (uint32_t)size,
+                                  local_key(&sender->endpoint, segments)};
         writes[write_count++] = rdma_write_request(piece, window->address + at, window->key);
         *taken += size;
         used += size;

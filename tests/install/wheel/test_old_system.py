@@ -45,5 +45,5 @@ def test_the_readmes_first_program_prints_only_its_value(account, run):
 
 def test_the_doctor_names_each_library_that_is_missing(run):
     findings = run("muster", "doctor").stdout
-    for library in "librdmacm.so.1", "libucp.so.0", "libcuda.so.1":
+    for library in "libibverbs.so.1", "libucp.so.0", "libcuda.so.1":
         assert f"{library}: cannot open shared object file" in findings

@@ -73,7 +73,7 @@ def test_a_ucx_that_is_too_old_is_refused_with_the_cure(account):
 
 def test_the_environments_own_library_comes_before_the_hosts(account):
     """This one is a real library, but lacks all that the module calls."""
-    library = account.prefix / "lib/librdmacm.so.1"
+    library = account.prefix / "lib/libibverbs.so.1"
     library.symlink_to("libz.so.1")
     try:
         refused = account.run("python", "eval.py", status=1, MUSTER_TRANSPORT="verbs")

@@ -83,8 +83,10 @@ SERVED_WITH(transport, two_hundred_connections_leak_nothing, "--keep", "2")
     muster_worker *worker = connect_and_push();
     struct resources connected = count_resources();
     TRUE(connected.descriptors > before.descriptors && connected.rings > 0);
+    /* Two queue pairs, queues and domains, five regions, and the two ids of rdma_cm. */
+    long objects = getenv("MUSTER_RDMA_CM") ? 13 : 11;
     if (strcmp(stats_of(worker).transport, "verbs") == 0)
-        TRUE(connected.rdma_objects >= before.rdma_objects + 12 &&
+        TRUE(connected.rdma_objects >= before.rdma_objects + objects &&
              connected.pinned_kib > before.pinned_kib);
     OK(try_close(worker));
 

@@ -1,7 +1,8 @@
 /* What is particular to verbs. These need a real device, and MUSTER_TRANSPORT=verbs. */
 #include <dlfcn.h>
+#include <infiniband/verbs.h>
 #include <linux/capability.h>
-#include <rdma/rdma_cma.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -13,14 +14,12 @@
 static struct ibv_qp *_Atomic newest_queue_pair;
 
 /* Sees the library's queue pairs go by, so that a test can break one. */
-__attribute__((visibility("default"))) int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd,
-                                                          struct ibv_qp_init_attr *qp_init_attr)
+__attribute__((visibility("default"))) struct ibv_qp *
+ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
-    int (*real)(struct rdma_cm_id *, struct ibv_pd *, struct ibv_qp_init_attr *);
-    *(void **)&real = dlsym(RTLD_NEXT, "rdma_create_qp");
-    int status = real(id, pd, qp_init_attr);
-    newest_queue_pair = id->qp;
-    return status;
+    __typeof__(ibv_create_qp) *real;
+    *(void **)&real = dlsym(dlopen("libibverbs.so.1", RTLD_NOW), "ibv_create_qp");
+    return newest_queue_pair = real(pd, qp_init_attr);
 }
 
 static size_t large_size(int64_t serial)
@@ -54,6 +53,43 @@ SERVED(verbs, the_smallest_window_carries_pushes_far_larger_than_it, LONG_LEASE)
         stream_push(dataset, serial, large_size(serial));
     finish_ranks(&dataset, 1);
     stream_verify(await_result(dataset), 20, large_size);
+}
+
+/* Whether the ring is mapped, as the kernel lists it, and left out of forked children. */
+static bool is_ring_kept_from_children(void)
+{
+    FILE *maps = fopen("/proc/self/smaps", "re");
+    TRUE(maps);
+    char line[512];
+    bool is_ring = false;
+    while (fgets(line, sizeof line, maps) && !(is_ring && strncmp(line, "VmFlags:", 8) == 0))
+        is_ring |= strstr(line, "muster-ring") != NULL;
+    bool is_kept = is_ring && strstr(line, " dc");
+    fclose(maps);
+    return is_kept;
+}
+
+SERVED(verbs, the_ring_stays_valid_while_forked_children_live, LONG_LEASE)
+{
+    muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = MIB));
+    muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
+    TRUE(is_ring_kept_from_children());
+    int alive[2];
+    EQUAL(pipe(alive), 0);
+    pid_t children[4];
+    for (int64_t serial = 0; serial < 20; serial++) {
+        stream_push(dataset, serial, large_size(serial));
+        if (serial % 5 == 0 && (children[serial / 5] = fork()) == 0) {
+            close(alive[1]);
+            _exit((int)read(alive[0], &serial, 1));
+        }
+    }
+    finish_ranks(&dataset, 1);
+    stream_verify(await_result(dataset), 20, large_size);
+    EQUAL(stats_of(worker).reconnects, 0);
+    close(alive[1]);
+    for (size_t i = 0; i < COUNT_OF(children); i++)
+        EQUAL(exit_status_of(children[i]), 0);
 }
 
 /* Threads that start later inherit both. */
