@@ -7,14 +7,14 @@ foreach(transport local tcp)
 endforeach()
 
 # libworker's own objects, so that the linker can put the tests' NIC in place of tcp.
-add_executable(failover failover.c tcp_nic.c tensors.c $<TARGET_OBJECTS:worker>)
+add_executable(failover failover.c places.c tcp_nic.c tensors.c $<TARGET_OBJECTS:worker>)
 target_link_libraries(failover PRIVATE standin harness muster_common_arrow muster_common_metrics
   muster_worker_cuda)
 target_link_options(failover PRIVATE LINKER:--wrap=transport_find)
 muster_test(failover LABELS cuda races TRANSPORT tcp COMMAND failover --jobs 4)
 
 if(TARGET verbs)
-  add_executable(gpudirect paths.c rails.c tensors.c)
+  add_executable(gpudirect paths.c places.c rails.c tensors.c)
   target_link_libraries(gpudirect PRIVATE standin harness)
   set_target_properties(gpudirect PROPERTIES ENABLE_EXPORTS ON)
 endif()

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "tests/gpu/standin/places.h"
 #include "tests/gpu/standin/tcp_nic.h"
 #include "tests/gpu/standin/tensors.h"
 
@@ -103,6 +104,40 @@ SERVED(failover, a_nic_that_refuses_gpu_memory_gets_its_bytes_from_the_host, LON
 SERVED(failover, a_nic_whose_test_write_breaks_the_link_is_not_tested_for_ever, LONG_LEASE)
 {
     fail_over_to_bad_nic(NIC_FAULTS, "a test write broke the link (bad0 had a protection error)");
+}
+
+SERVED(failover, a_nic_beyond_the_pcie_switch_gets_gpu_bytes_from_the_host, LONG_LEASE)
+{
+    place_gpu_beside(good.name);
+    muster_worker *worker = connect_over(&good, MIB);
+    muster_dataset *dataset = lose_rows(worker, 2, use_gpu(0));
+    tcp_nic_fail_over(&other_good);
+    verify_series(finish_and_wait(dataset), 3);
+    EQUAL(standin.bytes_to_host, 2 * ROW_BYTES);
+    CONTAINS(stats_of(worker).gpu_notes, "good1 is across the CPU's host bridge (PHB)");
+}
+
+/* Has a new worker push over a NIC beyond the GPU's switch, and returns its gpu_notes. */
+static const char *push_over_far_nic(const char *path)
+{
+    place_gpu_beside(other_good.name);
+    muster_worker *worker = connect_over(&good, MIB);
+    push_and_expect_path(worker, path);
+    return stats_of(worker).gpu_notes;
+}
+
+SERVED(failover, the_level_says_how_far_a_nic_may_be_and_require_overrides_it, LONG_LEASE)
+{
+    SAME_TEXT(push_over_far_nic("pinned"),
+              "GPU 0: GPUDirect: good0 is across the CPU's host bridge (PHB), and the default "
+              "MUSTER_GPUDIRECT_LEVEL allows up to PXB; MUSTER_GPUDIRECT=require overrides that");
+    setenv("NCCL_NET_GDR_LEVEL", "PIX", 1);
+    CONTAINS(push_over_far_nic("pinned"), "and NCCL_NET_GDR_LEVEL allows up to PIX");
+    setenv("MUSTER_GPUDIRECT_LEVEL", "PHB", 1);
+    SAME_TEXT(push_over_far_nic("dmabuf"), "");
+    setenv("MUSTER_GPUDIRECT_LEVEL", "LOC", 1);
+    setenv("MUSTER_GPUDIRECT", "require", 1);
+    SAME_TEXT(push_over_far_nic("dmabuf"), "");
 }
 
 struct pusher {

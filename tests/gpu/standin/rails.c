@@ -1,34 +1,13 @@
 /* The choice of NIC. These need the virtual machine's devices: rail0 has the aggregator, rail1 is
- * wired to it, and rxe0 is wired to nothing. None is on a PCI bus, so this file fakes their places.
- */
-#include <dlfcn.h>
-#include <limits.h>
+ * wired to it, and rxe0 is wired to nothing. */
 #include <stdlib.h>
 
+#include "tests/gpu/standin/places.h"
 #include "tests/gpu/standin/tensors.h"
-
-static const char *nearest_nic;
-
-/* Replaces libc's, to put GPU 0 and `nearest_nic` under one PCIe switch. */
-__attribute__((visibility("default"))) char *realpath(const char *name, char *resolved)
-{
-    const char *place = NULL;
-    if (nearest_nic && strncmp(name, "/sys/class/infiniband/", 22) == 0)
-        place = strstr(name, nearest_nic) ? "pci0000:17/root/switch/b/nic" : "pci0000:97/root/nic";
-    if (nearest_nic && strcmp(name, "/sys/bus/pci/devices/ffff:a0:00.0") == 0)
-        place = "pci0000:17/root/switch/a/gpu";
-    if (place) {
-        snprintf(resolved, PATH_MAX, "/sys/devices/%s", place);
-        return resolved;
-    }
-    char *(*real)(const char *, char *);
-    *(void **)&real = dlvsym(RTLD_NEXT, "realpath", "GLIBC_2.3");
-    return real(name, resolved);
-}
 
 static struct muster_stats push_with_nearest_nic(const char *nic)
 {
-    nearest_nic = nic;
+    place_gpu_beside(nic);
     muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = MIB));
     push_and_expect_path(worker, "dmabuf");
     return stats_of(worker);
