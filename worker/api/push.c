@@ -104,8 +104,7 @@ static int begin_device_push(muster_dataset *dataset, const struct device_push *
 {
     muster_worker *worker = dataset->worker;
     if (!worker->staging)
-        TRY(staging_open(&worker->shared, worker->config.gpudirect, &worker->config.rdma,
-                         &worker->staging, error));
+        TRY(staging_open(&worker->shared, worker->config.gpudirect, &worker->staging, error));
     int status = staging_begin_push(worker->staging, push, out, error);
     if (status != 0)
         abort_on_gpu_fault(dataset, error);

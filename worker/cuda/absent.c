@@ -2,10 +2,10 @@
 #include "common/cuda/absent.h"
 #include "worker/cuda/staging.h"
 
-int staging_open(struct shared_client *shared, enum gpudirect gpudirect,
-                 const struct rdma_settings *rdma, struct staging **out, struct muster_error *error)
+int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
+                 struct muster_error *error)
 {
-    (void)shared, (void)gpudirect, (void)rdma, (void)out;
+    (void)shared, (void)gpudirect, (void)out;
     return FAIL(error, MUSTER_E_UNSUPPORTED,
                 CUDA_ABSENT_CAUSE "; copy the columns to the host, or " CUDA_ABSENT_CURE);
 }

@@ -106,7 +106,6 @@ struct host_copy {
 struct staging {
     struct shared_client *shared; /* the poller thread must not use it once `stopping` is set */
     enum gpudirect gpudirect;
-    const struct rdma_settings *rdma;
     struct current_push current;
 
     struct gpu *gpus[MAX_GPUS]; /* added to under both of the shared client's locks */
@@ -240,9 +239,9 @@ int64_t proof_due_at(const struct staging *staging);
 
 /* host_copy.c */
 
-/* On the progress thread: has the spans before `end` that the link cannot read copied to the host.
- * Returns the position of the first frame that has to wait for that, or `end`. If the copy for that
- * frame has failed, sets `*fault`. */
+/* On the progress thread: queues a copy to the host of spans before `end` that the link cannot
+ * read. Returns the position of the first frame that has to wait for that, or `end`. If the copy
+ * for that frame has failed, sets `*fault`. */
 uint64_t host_copy_step(struct staging *staging, uint64_t end, const struct muster_error **fault);
 
 /* Whether the poller thread has a copy to start or to wait for. */

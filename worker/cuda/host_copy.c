@@ -33,7 +33,6 @@ static void queue_copy(struct staging *staging, const struct span *first, uint64
         if (span->device == first->device)
             copy->spans[copy->count++] = *span;
     copy->state = HOST_COPY_QUEUED;
-    poller_wake(staging);
 }
 
 /* Has the spans of a copy that has succeeded sent from the host ring. */

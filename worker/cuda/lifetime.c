@@ -81,9 +81,10 @@ void lifetime_poll_at_exit(void)
 
 void staging_close(struct staging *staging)
 {
-    staging_forget(staging);
-    for (size_t i = 0; i < staging->gpu_count; i++)
+    for (size_t i = 0; i < staging->gpu_count; i++) {
+        gpu_unexport_ring(staging->gpus[i]);
         buffer_free(&staging->gpus[i]->path.search_notes);
+    }
     buffer_free(&staging->notes);
     request_free(staging->abort);
     pthread_mutex_lock(&stagings.lock);

@@ -1,6 +1,7 @@
 /* Proves that a link can read a GPU's ring. What a machine says of itself is unreliable, so each
  * link sends a test write from each ring, which the aggregator checks. The pattern stays in the
  * room before the ring, so that this touches no rows and makes no CUDA call. */
+#include "common/transport/rdma_settings.h"
 #include "worker/cuda/gpu.h"
 
 enum {
@@ -15,16 +16,17 @@ int proof_check_link(const struct staging *staging, const struct gpu *gpu,
     if (!uplink->transport->probe_gpu_ring)
         return FAIL(error, MUSTER_E_LIMIT, "the %s transport sends from host memory",
                     uplink->transport->name);
+    const struct rdma_settings *settings = uplink->choice.rails.settings;
     const char *nic = uplink->link->own_port.nic;
     enum distance distance = topology_route("/sys", gpu->pci_address, nic).distance;
-    if (staging->gpudirect == GPUDIRECT_REQUIRE || rdma_may_go_direct(staging->rdma, distance))
+    if (staging->gpudirect == GPUDIRECT_REQUIRE || rdma_may_go_direct(settings, distance))
         return 0;
-    const char *source = staging->rdma->gpudirect_level.source;
+    const char *source = settings->gpudirect_level.source;
     return FAIL(error, MUSTER_E_LIMIT,
                 "%s is %s (%s), and %s allows up to %s; MUSTER_GPUDIRECT=require overrides that",
                 nic, distance_text(distance), distance_name(distance),
                 source ? source : "the default MUSTER_GPUDIRECT_LEVEL",
-                distance_name(rdma_gpudirect_level(staging->rdma)));
+                distance_name(rdma_gpudirect_level(settings)));
 }
 
 void proof_begin(struct gpu *gpu, uint64_t seed)

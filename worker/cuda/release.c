@@ -67,6 +67,8 @@ struct gpu_fault staging_step(struct staging *staging, uint64_t head, int64_t no
         cause = NULL;
         limit = host_copy_step(staging, fenced, &cause);
     } while (cause && drop_push(staging, limit, head, cause, &fault));
+    if (host_copy_is_pending(staging))
+        poller_wake(staging);
     staging->shared->client.uplink.send_limit = limit;
     return fault;
 }

@@ -21,8 +21,8 @@ static int map_ring_and_start_poller(struct staging *staging, struct muster_erro
     return status;
 }
 
-int staging_open(struct shared_client *shared, enum gpudirect gpudirect,
-                 const struct rdma_settings *rdma, struct staging **out, struct muster_error *error)
+int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
+                 struct muster_error *error)
 {
     TRY(driver_load(error));
     struct staging *staging = calloc(1, sizeof *staging);
@@ -30,7 +30,6 @@ int staging_open(struct shared_client *shared, enum gpudirect gpudirect,
         return FAIL_MEMORY(error);
     staging->shared = shared;
     staging->gpudirect = gpudirect;
-    staging->rdma = rdma;
     staging->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     staging->wakeup = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     int status = map_ring_and_start_poller(staging, error);

@@ -13,7 +13,6 @@
 #ifndef WORKER_CUDA_STAGING_H
 #define WORKER_CUDA_STAGING_H
 
-#include "common/transport/rdma_settings.h"
 #include "worker/sync/shared_client.h"
 
 struct staging;
@@ -24,9 +23,8 @@ enum gpudirect { GPUDIRECT_AUTO, GPUDIRECT_REQUIRE, GPUDIRECT_OFF };
 /* Creates a worker's state for pushing from GPUs. It loads the CUDA driver, starts the thread that
  * polls for finished GPU copies, and from then on lets the client send only rows whose copies have
  * finished. Call with shared->push_lock held. It sets that limit and `*out` together, under
- * shared->lock. `rdma` is borrowed until staging_close. */
-int staging_open(struct shared_client *shared, enum gpudirect gpudirect,
-                 const struct rdma_settings *rdma, struct staging **out,
+ * shared->lock. */
+int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
                  struct muster_error *error);
 
 /* Ends a worker's GPU pushes, and stops the poller thread. Call once the client has ended; the

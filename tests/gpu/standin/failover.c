@@ -314,7 +314,7 @@ SERVED(failover, a_crash_before_a_failover_fails_the_datasets_of_earlier_rows_to
     FAILS(try_close(worker), MUSTER_E_SYSTEM, "CUDA_ERROR_ILLEGAL_ADDRESS");
 }
 
-SERVED(failover, a_copy_behind_a_collective_is_waited_for_even_by_a_later_direct_link, "2")
+SERVED(failover, a_copy_behind_a_collective_is_waited_for_even_by_a_later_direct_link, LONG_LEASE)
 {
     standin.one_hardware_queue = true;
     CUstream collective = use_gpu(0);
@@ -324,7 +324,7 @@ SERVED(failover, a_copy_behind_a_collective_is_waited_for_even_by_a_later_direct
     standin_hold(collective);
     tcp_nic_fail_over(&plain_tcp);
     AWAIT(standin.bytes_to_host == (size_t)3 * ROW_BYTES);
-    FAILS(muster_flush(dataset, 2500, &error), MUSTER_E_TIMEOUT, "stuck collective");
+    FAILS(muster_flush(dataset, SHORT_WAIT_MS, &error), MUSTER_E_TIMEOUT, "stuck collective");
     tcp_nic_fail_over(&good);
     await_path(worker, "dmabuf");
     FAILS(muster_flush(dataset, SHORT_WAIT_MS, &error), MUSTER_E_TIMEOUT, "stuck collective");
@@ -360,12 +360,15 @@ SERVED(failover, require_takes_another_nic_but_never_the_host, "2")
     setenv("MUSTER_GPUDIRECT", "require", 1);
     CUstream stream = use_gpu(0);
     muster_worker *worker = connect_over(&good, MIB);
-    muster_dataset *dataset = lose_rows(worker, 2, stream);
+    muster_dataset *dataset = open_unkeyed(worker);
+    push_series(dataset, 0, 1, WORDS, stream);
     tcp_nic_fail_over(&other_good);
+    push_series(dataset, 1, 1, WORDS, stream);
     flush(dataset);
-    tcp_nic_cut();
-    push_series(dataset, 3, 1, WORDS, stream);
+    standin_hold(stream);
+    push_series(dataset, 2, 1, WORDS, stream);
     tcp_nic_fail_over(&bad);
+    standin_release(stream);
     FAILS(muster_flush(dataset, DEADLINE_MS, &error), MUSTER_E_DISCONNECTED,
           "MUSTER_GPUDIRECT is \"require\", but GPU 0 has lost it: a test write arrived with");
     EQUAL(standin.bytes_to_host, 0);
