@@ -8,6 +8,8 @@ enum {
     RETRY_MS = 20,
     LAST_CANDIDATE_TRIES = 3,
     TRIES_BEFORE_FAILOVER = 2,
+    MIN_STALL_INTERVAL_MS = 250,
+    MAX_STALL_INTERVAL_MS = 750,
 
     /* How long the first round of a search for a pair of ports may last. */
     SEARCH_MS = 4000,
@@ -22,6 +24,12 @@ enum {
 static bool has_had_link(const struct link_choice *choice)
 {
     return choice->last.transport != NULL;
+}
+
+/* Whether the client is there to test one pair of ports. */
+static bool is_pair_given(const struct link_choice *choice)
+{
+    return choice->rails.only.own.nic[0];
 }
 
 static bool is_withheld(const struct link_choice *choice, size_t index)
@@ -68,7 +76,8 @@ static size_t next_worth_trying(const struct link_choice *choice, size_t start)
     return start;
 }
 
-bool choice_has_fallback(const struct link_choice *choice)
+/* Whether another transport would be tried if the current one failed. */
+static bool has_fallback(const struct link_choice *choice)
 {
     return choice->names[next_worth_trying(choice, choice->current + 1)] != NULL;
 }
@@ -116,10 +125,9 @@ int choice_take_ports(struct link_choice *choice, int control, const struct port
 {
     struct rails *rails = &choice->rails;
     TRY(rails_list(rails, choice_transport(choice), control, ports, error));
-    bool has_fallback = choice_has_fallback(choice);
-    if (rails_search(rails, has_fallback ? SEARCH_MS : LAST_CANDIDATE_SEARCH_MS, now))
+    if (rails_search(rails, has_fallback(choice) ? SEARCH_MS : LAST_CANDIDATE_SEARCH_MS, now))
         return 0;
-    if (!has_fallback) { /* a pair that is unfit is better than none */
+    if (!has_fallback(choice)) { /* a pair that is unfit is better than none */
         rails_end_rests(rails);
         if (rails_search(rails, LAST_CANDIDATE_SEARCH_MS, now))
             return 0;
@@ -170,7 +178,7 @@ static int64_t go_on_before_first_link(struct link_choice *choice, int code, int
     bool is_transient =
         (code == MUSTER_E_DISCONNECTED && choice->failures < LAST_CANDIDATE_TRIES) ||
         (code == MUSTER_E_TIMEOUT && now < choice->connect_by);
-    if (is_transient && !choice_has_fallback(choice) && !choice->rails.only.own.nic[0])
+    if (is_transient && !has_fallback(choice) && !is_pair_given(choice))
         return pause_ms(choice);
     choice->failures = 0;
     choice->has_given_up = !choice->names[choice->current + 1];
@@ -183,7 +191,7 @@ static int64_t go_on_before_first_link(struct link_choice *choice, int code, int
  * the first, for a lease. Returns how long to pause. */
 static int64_t go_on_after_first_link(struct link_choice *choice, int64_t now)
 {
-    if (choice_has_fallback(choice)) {
+    if (has_fallback(choice)) {
         make_current(choice, next_worth_trying(choice, choice->current + 1));
         return 0;
     }
@@ -208,6 +216,9 @@ int64_t choice_on_failure(struct link_choice *choice, enum pair_failure how,
     bool may_pass = has_rails(choice, choice->current) &&
                     (cause->code == MUSTER_E_DISCONNECTED || cause->code == MUSTER_E_TIMEOUT);
     candidate->reason = *cause;
+    if (how == PAIR_SILENT && cause->code == MUSTER_E_DISCONNECTED && !is_pair_given(choice))
+        error_set(&candidate->reason, cause->code,
+                  "no pair of RDMA ports works (%s); see `muster doctor`", cause->message);
     candidate->is_ruled_out =
         !has_had_link(choice) && !may_pass && !is_withheld(choice, choice->current);
     return has_had_link(choice) ? go_on_after_first_link(choice, now)
@@ -258,6 +269,8 @@ bool choice_on_link_up(struct link_choice *choice, const struct link *link, int6
                   choice->loss.message);
         choice->failovers++;
         choice->review_from = choice->opens_to_skip = choice->review_period = 0;
+    } else if (choice->is_moving && !is_like_last_link(choice)) {
+        choice->opens_to_skip = choice->review_period = 0;
     } else if (!has_had_link(choice)) {
         /* The first open often comes at once, and what has just failed would fail again. */
         choice->review_from = now + FIRST_REVIEW_DELAY_MS;
@@ -282,6 +295,16 @@ int64_t choice_setup_limit_ms(const struct link_choice *choice, int64_t now)
      */
     return MIN(MAX(choice->connect_by - now, MIN_SETUP_MS),
                (int64_t)FIRST_SETUP_MS * (choice->failures + 1));
+}
+
+int64_t choice_stall_interval_ms(const struct link_choice *choice)
+{
+    if (!has_rails(choice, choice->current) && !has_fallback(choice))
+        return 0;
+    int64_t interval_ms =
+        MIN(MAX(choice->lease_ms / 20, MIN_STALL_INTERVAL_MS), MAX_STALL_INTERVAL_MS);
+    bool has_broken = choice->rails.has_pair ? choice->rails.breaks > 0 : choice->tries > 0;
+    return has_broken ? 2 * interval_ms : interval_ms;
 }
 
 /* Chooses the first candidate from `start` on that may give a better link than the one in use. */
@@ -363,6 +386,9 @@ static const char *explain_no_tcp(const struct link_choice *choice)
 int choice_explain(struct link_choice *choice, struct muster_error *error)
 {
     const char *notes = write_notes(choice, TRANSPORT_COUNT, has_had_link(choice));
+    if (choice->loss.code && !strstr(notes, choice->loss.message))
+        return FAIL(error, MUSTER_E_DISCONNECTED, "the link failed (%s), and no other works (%s)%s",
+                    choice->loss.message, notes, explain_no_tcp(choice));
     if (has_had_link(choice))
         return FAIL(error, MUSTER_E_DISCONNECTED, "%s%s", notes, explain_no_tcp(choice));
     if (!choice->missed || choice->candidates[choice->current].reason.code == MUSTER_E_SYSTEM)

@@ -97,11 +97,12 @@ static inline void choice_on_progress(struct link_choice *choice)
     choice->failures = choice->tries = 0;
 }
 
-/* Whether another transport would be tried if the current one failed. */
-bool choice_has_fallback(const struct link_choice *choice);
-
 /* How long the next link may take to come up. */
 int64_t choice_setup_limit_ms(const struct link_choice *choice, int64_t now);
+
+/* The stall_watch interval for the link that is up, which is longer after a stall. It is 0 if no
+ * other link could take a different path. */
+int64_t choice_stall_interval_ms(const struct link_choice *choice);
 
 /* What to do about a link that works. */
 enum review { REVIEW_KEEP, REVIEW_NEEDS_PORTS, REVIEW_REPLACE };

@@ -22,7 +22,8 @@ static inline void stall_watch_stop(struct stall_watch *watch)
     *watch = (struct stall_watch){0};
 }
 
-/* Starts the watch, unless it is running. Stop it whenever there is progress. */
+/* Starts the watch, unless it is running or `interval_ms` is 0. Stop it whenever there is progress.
+ */
 static inline void stall_watch_run(struct stall_watch *watch, int64_t interval_ms, int64_t now)
 {
     if (!watch->interval_ms)

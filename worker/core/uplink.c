@@ -1,11 +1,6 @@
 #include "worker/core/uplink.h"
 
-enum {
-    SEGMENTS_PER_SEND = 16,
-    /* Of the stall_watch of a link that has rows to deliver. */
-    MIN_STALL_INTERVAL_MS = 250,
-    MAX_STALL_INTERVAL_MS = 750,
-};
+enum { SEGMENTS_PER_SEND = 16 };
 
 /* Changes the uplink's state, and sets the time at which uplink_step must next act on it. */
 static void set_uplink_state(struct uplink *uplink, enum uplink_state state, int64_t deadline)
@@ -350,15 +345,12 @@ static int feed_link(struct uplink *uplink, int64_t now)
     TRY(send_unsent_bytes(uplink, end));
     free_acknowledged_bytes(uplink);
     /* A link that takes no bytes, or whose bytes are never acknowledged, is replaced like one that
-     * broke. That is done sooner if another link could take a different path. */
+     * broke. */
     if (uplink->stored >= end) {
         stop_timeouts(uplink);
     } else if (uplink->deadline == NEVER) {
         uplink->deadline = now + choice->lease_ms / 2;
-        int64_t interval_ms =
-            MIN(MAX(choice->lease_ms / 20, MIN_STALL_INTERVAL_MS), MAX_STALL_INTERVAL_MS);
-        if (uplink->transport->list_ports || choice_has_fallback(choice))
-            stall_watch_run(&uplink->stall, interval_ms * (1 + MIN(choice->failures, 3)), now);
+        stall_watch_run(&uplink->stall, choice_stall_interval_ms(choice), now);
     }
     return 0;
 }
@@ -382,8 +374,8 @@ static void handle_silence(struct uplink *uplink, int64_t now)
     const struct pair_name *pair = &uplink->choice.rails.name;
     if (awaits_proof(uplink))
         error_set(&uplink->last_failure, MUSTER_E_DISCONNECTED,
-                  "%s:%d does not reach the aggregator's %s:%d; see `muster doctor`", pair->own.nic,
-                  pair->own.number, pair->peer.nic, pair->peer.number);
+                  "%s:%d does not reach the aggregator's %s:%d", pair->own.nic, pair->own.number,
+                  pair->peer.nic, pair->peer.number);
     else
         error_set(&uplink->last_failure, MUSTER_E_TIMEOUT, "the link timed out");
     if (uplink->state == UPLINK_UP)
