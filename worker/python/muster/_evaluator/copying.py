@@ -122,24 +122,28 @@ class _HostUnpickler(pickle.Unpickler):
         return lambda stored: load(io.BytesIO(stored), map_location="cpu", weights_only=False)
 
 
+def _load_on_gpu_or_host(pickled: bytes, notes: list[str]) -> Any:
+    """Unpickles a value, with its tensors on the host if a GPU will not take them."""
+    try:
+        return _load_script_code(pickled)
+    except RuntimeError as error:
+        if "CUDA" not in str(error):
+            raise
+        cause = str(error).partition("\n")[0]
+    notes.append(
+        f"Its GPU tensors were put on the host, since its process could not use the GPU "
+        f"({cause}); leave room there, or have it compute on the host"
+    )
+    return _HostUnpickler(io.BytesIO(pickled)).load()
+
+
 def loads(pickled: bytes, notes: list[str]) -> Function:
     """In a new interpreter: restores the function that `dumps` pickled.
 
     If a GPU will not take its tensors, as when training has filled it, they all go on the host.
     It then adds that to `notes`, to be shown if the function fails.
     """
-    try:
-        loaded = _load_script_code(pickled)
-    except RuntimeError as error:
-        if "CUDA" not in str(error):
-            raise
-        cause = str(error).partition("\n")[0]
-        notes.append(
-            f"Its GPU tensors were put on the host, since its process could not use the GPU "
-            f"({cause}); leave room there, or have it compute on the host"
-        )
-        loaded = _HostUnpickler(io.BytesIO(pickled)).load()
-    function: Function
+    loaded: tuple[Function, list[tuple[object, str, object]]] = _load_on_gpu_or_host(pickled, notes)
     function, attributes = loaded
     for owner, name, value in attributes:
         if vars(owner).get(name, attributes) is not value:
