@@ -3,9 +3,13 @@
 #include <unistd.h>
 
 #include "common/base/standard_descriptors.h"
+#include "common/transport/topology.h"
 #include "worker/cuda/gpu.h"
 
 enum { POLL_INTERVAL_NS = 200 * 1000, POLLS_PER_INTERRUPT_CHECK = 256 };
+
+/* CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE, which older headers lack. */
+enum { PCIE_MAPPING = 1, PCIE_MAPPING_SINCE = 12080 };
 
 /* A GPU's page, and a multiple of any host's. A dma-buf has to start on one. */
 #define RING_ALIGNMENT (64 * KIB)
@@ -33,13 +37,35 @@ int gpu_make_ring(struct gpu *gpu, size_t size, size_t min_size, struct muster_e
                        allocation);
 }
 
+/* Whether the NIC should read the GPU through PCIe, though the GPU also has NVLink-C2C to its CPU.
+ * As in NCCL, only a NIC that hangs from that CPU is better served by C2C. The driver has no
+ * attribute for C2C, but only with such a link does a GPU use the CPU's page tables. */
+static bool prefers_pcie_mapping(const struct gpu *gpu, const char *nic)
+{
+    int has_c2c = 0;
+    if (driver.version >= PCIE_MAPPING_SINCE)
+        driver.DeviceGetAttribute(&has_c2c,
+                                  CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
+                                  gpu->device);
+    enum distance distance = topology_route("/sys", gpu->pci_address, nic).distance;
+    return has_c2c && distance != DISTANCE_PHB && distance != DISTANCE_UNKNOWN;
+}
+
+static CUresult export_with_flags(const struct gpu *gpu, unsigned flags, int *file)
+{
+    return driver.MemGetHandleForAddressRange(file, (CUdeviceptr)device_ring_probe_room(&gpu->ring),
+                                              GPU_PROBE_ROOM_BYTES + gpu->ring.size,
+                                              CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, flags);
+}
+
 int gpu_export_ring(struct gpu *gpu, struct muster_error *error)
 {
     standard_descriptors_reserve();
     int file;
-    CUresult result = driver.MemGetHandleForAddressRange(
-        &file, (CUdeviceptr)device_ring_probe_room(&gpu->ring),
-        GPU_PROBE_ROOM_BYTES + gpu->ring.size, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    unsigned flags = prefers_pcie_mapping(gpu, gpu->path.searched_nic) ? PCIE_MAPPING : 0;
+    CUresult result = export_with_flags(gpu, flags, &file);
+    if (result != CUDA_SUCCESS && flags) /* not every such host has that mapping */
+        result = export_with_flags(gpu, 0, &file);
     TRY(driver_check(result, "the export, which needs NVIDIA's open kernel module,", error));
     fcntl(file, F_SETFD, FD_CLOEXEC);
     gpu->ring.dma_buf = file; /* it stays open, since each new link registers it again */

@@ -7,7 +7,7 @@ foreach(transport local tcp)
 endforeach()
 
 # libworker's own objects, so that the linker can put the tests' NIC in place of tcp.
-add_executable(failover failover.c places.c tcp_nic.c tensors.c $<TARGET_OBJECTS:worker>)
+add_executable(failover c2c.c failover.c places.c tcp_nic.c tensors.c $<TARGET_OBJECTS:worker>)
 target_link_libraries(failover PRIVATE standin harness muster_common_arrow muster_common_metrics
   muster_worker_cuda)
 target_link_options(failover PRIVATE LINKER:--wrap=transport_find)

@@ -174,9 +174,9 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr dptr, size_t si
                 handleType == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
             CUDA_ERROR_INVALID_VALUE);
     REQUIRE(range.ordinal == context->ordinal, CUDA_ERROR_INVALID_CONTEXT);
+    standin.pcie_requests += flags == PCIE_MAPPING;
     REQUIRE(flags <= (standin.version >= 12080 ? PCIE_MAPPING : 0), CUDA_ERROR_INVALID_VALUE);
-    REQUIRE(!flags || standin.has_c2c, CUDA_ERROR_NOT_SUPPORTED);
-    standin.pcie_exports += flags == PCIE_MAPPING;
+    REQUIRE(!flags || (standin.has_c2c && !standin.cannot_map_by_pcie), CUDA_ERROR_NOT_SUPPORTED);
     struct exported exported = {dptr, size};
     int file = memfd_create("standin-dma-buf", 0);
     REQUIRE(write(file, &exported, sizeof exported) == sizeof exported,

@@ -28,6 +28,7 @@ extern struct standin {
     int version; /* of CUDA: at first 11070, the oldest that libworker supports */
     /* The GPUs are linked to the CPU by NVLink-C2C as well as PCIe, as Grace's are. */
     bool has_c2c;
+    bool cannot_map_by_pcie;
     enum nic_support dmabuf;
     enum nic_support peermem;
     bool cannot_export;
@@ -52,7 +53,7 @@ extern struct standin {
     _Atomic size_t releases;
     _Atomic size_t waits; /* calls that waited for a stream */
     _Atomic size_t registrations;
-    _Atomic size_t pcie_exports; /* of dma-bufs that are mapped through PCIe, and not C2C */
+    _Atomic size_t pcie_requests;  /* for dma-bufs that are mapped through PCIe, and not C2C */
     _Atomic size_t foreign_copies; /* from the memory of another GPU than the current one */
     _Atomic size_t frees_waiting;  /* calls that free or unpin memory, and wait for a stream now */
 } standin;
