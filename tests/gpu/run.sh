@@ -9,7 +9,7 @@
 # NumPy and torch for Python's checks. It installs nothing, and ends within ten minutes, whatever
 # hangs. To test GPUDirect too, set MUSTER_TEST_HOST to this machine's address on an RDMA device.
 set -euo pipefail
-readonly DEADLINE_SECONDS=570
+readonly DEADLINE_SECONDS=570 TORCHMETRICS=(torchmetrics lightning_utilities packaging)
 top=$(realpath "$(dirname "$0")/../..")
 sources=$top/tests/gpu/device work=$top/build/gpu/run packed=$top/build/gpu/packed
 # shellcheck source=tests/gpu/device/checks.sh
@@ -34,7 +34,7 @@ skip() {
 # A hash of the sources that the wheels and the programs are made from.
 fingerprint() (
     cd "$top"
-    find common server worker examples tests/gpu/device/*.cu -regex '.*\.\(c\|h\|inc\|cu\|py\)' \
+    find common server worker examples tests/gpu/device/*.{cu,h} -regex '.*\.\(c\|h\|inc\|cu\|py\)' \
         -print0 | LC_ALL=C sort -z | xargs -0 cat | sha256sum
 )
 
@@ -67,7 +67,7 @@ find_compilers() (
     echo "${conda_prefix:?}/bin/x86_64-conda-linux-gnu"
 )
 
-# Adds the programs, linked against a wheel as a user's are, and cloudpickle, which torch lacks.
+# Adds the programs, linked against a wheel as a user's are, and the packages that torch lacks.
 finish_pack() {
     local compilers log wheels=("$draft"/wheels/*.whl)
     compilers=$(find_compilers)
@@ -78,7 +78,7 @@ finish_pack() {
         cmake --install "$draft/build" --prefix "$draft" --strip; } 2>&1) ||
         die "the programs do not build:"$'\n'"$log"
     python3 -m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: \
-        --python-version 3.10 --dest "$draft/wheels" cloudpickle
+        --python-version 3.10 --dest "$draft/wheels" cloudpickle "${TORCHMETRICS[@]}"
     fingerprint >"$draft/sources.sha256"
     rm -rf "${packed:?}"/{wheels,programs}
     mv "$draft"/{wheels,programs,sources.sha256} "$packed"
@@ -87,7 +87,7 @@ finish_pack() {
 
 # Fills $work from $packed, whose files may be read-only or have lost their modes on the way.
 unpack() {
-    local tag wheels
+    local tag wheels package
     [ -f "$packed/sources.sha256" ] || die "$packed was not made by --pack"
     [ "$(fingerprint)" = "$(<"$packed/sources.sha256")" ] ||
         die "$packed was built from other sources than these; use --pack again"
@@ -97,6 +97,9 @@ unpack() {
         "another python3 first on the PATH, or use --pack with no wheels to build them all"
     rm -rf "$work"
     unpack_wheels "$work/packages" "${wheels[0]}" "$packed"/wheels/cloudpickle-*.whl
+    for package in "${TORCHMETRICS[@]}"; do
+        python3 -m zipfile --extract "$packed/wheels/$package"-*.whl "$work/torchmetrics"
+    done
     install -D -t "$work/programs" "$packed"/programs/*
     ! grep 'not found' < <(ldd "$work"/programs/* 2>&1) ||
         die "the wheel and the programs need glibc 2.28 or later"
@@ -107,6 +110,11 @@ unpack() {
 import_package() {
     python3 -c 'import numpy' || skip "python3 lacks NumPy"
     python3 -c 'import muster; print(muster.__file__)' | grep -F "$work/packages/"
+}
+
+find_torch() {
+    python3 -c 'import torch' || skip "python3 lacks torch"
+    python3 -c 'import torch; assert torch.cuda.is_available()' || skip "torch cannot use this GPU"
 }
 
 run_doctor() {
@@ -136,9 +144,29 @@ run_scores() {
     grep -qx 'auc 0.875' "$work/scores.txt"
 }
 
-# run_torch TRANSPORT HOST [ALLOCATOR_SETTING]
+# run_torch TRANSPORT HOST CLASS [ALLOCATOR_SETTING]
 run_torch() {
-    PYTORCH_CUDA_ALLOC_CONF=${3:-} job "$1" "$2" -- python3 "$sources/torch_pushes.py"
+    PYTORCH_CUDA_ALLOC_CONF=${4:-} job "$1" "$2" -- python3 "$sources/torch_pushes.py" "$3"
+}
+
+# run_exits TRANSPORT HOST: an exit that waits for the endless kernel is stopped, and fails.
+run_exits() {
+    local program=$work/programs/lifetime status=0
+    job "$1" "$2" -- "$program" exit-amid-pushes
+    timeout --kill-after 1 5 "$program" exit-stuck-without-muster || status=$?
+    [ $status -eq 0 ] || skip "with a kernel running, an exit fails ($status) even without Muster"
+    job "$1" "$2" -- "$program" exit-stuck
+}
+
+# run_first_push TRANSPORT HOST HARDWARE_QUEUES
+run_first_push() {
+    CUDA_DEVICE_MAX_CONNECTIONS=$3 job "$1" "$2" -- "$work/programs/lifetime" first-push
+}
+
+# run_feature TRANSPORT HOST NAME: it asks first, so that a skip's reason is the last line printed.
+run_feature() {
+    "$work/programs/features" "has-$3"
+    job "$1" "$2" -- "$work/programs/features" "$3"
 }
 
 # The checks over verbs pass through host memory too, so only the doctor shows a direct path.
@@ -151,21 +179,41 @@ confirm_gpudirect() {
 # ---- The list of checks ----
 
 readonly GPU_FOUND="the CUDA runtime finds a GPU" IMPORTED="the Python package imports"
+readonly TORCH_FOUND="torch finds a GPU"
 
 # add_checks_over TRANSPORT HOST
 add_checks_over() {
-    local streams=(job "$1" "$2" -- "$work/programs/streams")
     add_check 1 "digits over $1" run_digits "$1" "$2"
-    add_check 2 "streams over $1" "${streams[@]}"
-    add_check 1 "an exit amid pushes over $1" "${streams[@]}" --exit-early
+    add_check 2 "streams over $1" job "$1" "$2" -- "$work/programs/streams"
     add_check 1 "scores over $1" run_scores "$1" "$2"
-    add_check --after "$IMPORTED" 4 "torch over $1" run_torch "$1" "$2"
+    add_check --after "$TORCH_FOUND" 4 "torch over $1" run_torch "$1" "$2" TorchPushes
+}
+
+# add_single_checks TRANSPORT HOST: those that run only over the best transport that there is.
+add_single_checks() {
+    local allocator feature lifetime=(job "$1" "$2" -- "$work/programs/lifetime")
+    add_check --after "$TORCH_FOUND" 3 "the cost of a push" \
+        job "$1" "$2" -- python3 "$sources/costs.py" "$work/torchmetrics"
+    add_check 2 "exits while a kernel runs" run_exits "$1" "$2"
+    add_check 1 "a close while a kernel runs" "${lifetime[@]}" close-stuck
+    add_check 1 "a reset between two workers" "${lifetime[@]}" reset
+    add_check 2 "a first push behind a kernel" run_first_push "$1" "$2" 8
+    add_check 2 "a first push behind a kernel, with one hardware queue" run_first_push "$1" "$2" 1
+    for feature in green-contexts managed-memory MIG C2C; do
+        add_check 1 "${feature/-/ }" run_feature "$1" "$2" $feature
+    done
+    add_check --after "$TORCH_FOUND" 3 "torch on a shared GPU" run_torch "$1" "$2" SharedGpu
+    for allocator in expandable_segments:True backend:cudaMallocAsync; do
+        add_check --after "$TORCH_FOUND" 4 "torch over $1, with $allocator" \
+            run_torch "$1" "$2" TorchPushes $allocator
+    done
 }
 
 add_checks() {
-    local host=${MUSTER_TEST_HOST:-127.0.0.1} transport allocator
+    local host=${MUSTER_TEST_HOST:-127.0.0.1} transport
     add_check 1 "$GPU_FOUND" "$work/programs/streams" --any-gpu
     add_check 1 "$IMPORTED" import_package
+    add_check --after "$IMPORTED" 3 "$TORCH_FOUND" find_torch
     add_check 1 "muster doctor" run_doctor "$host"
     add_check --after "muster doctor" 1 GPUDirect confirm_gpudirect
     for transport in local tcp; do
@@ -177,10 +225,7 @@ add_checks() {
         transport=verbs
         add_checks_over verbs "$host"
     fi
-    for allocator in expandable_segments:True backend:cudaMallocAsync; do
-        add_check --after "$IMPORTED" 4 "torch over $transport, with $allocator" \
-            run_torch $transport "$host" $allocator
-    done
+    add_single_checks $transport "$host"
 }
 
 need python3
@@ -214,7 +259,8 @@ unset MUSTER_{ADDRESS,TOKEN,TOKEN_FILE,RANK,WORLD_SIZE,TRANSPORT} RANK WORLD_SIZ
 export MUSTER_TIMEOUT=20 PYTHONUNBUFFERED=1
 export PATH=$work/packages/muster/bin:$PATH PYTHONPATH=$work/packages${PYTHONPATH:+:$PYTHONPATH}
 export top sources work SKIPPED
-export -f skip import_package job run_{doctor,digits,scores,torch} confirm_gpudirect
+export -f skip import_package find_torch job confirm_gpudirect
+export -f run_{doctor,digits,scores,torch,exits,first_push,feature}
 
 add_checks
 start_clock $DEADLINE_SECONDS "$work/logs"

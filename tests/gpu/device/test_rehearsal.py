@@ -78,14 +78,17 @@ def test_every_check_runs_from_the_wheel_despite_a_hang(top, tmp_path):
     }
     assert outcomes["Python's own aggregator over local"] == ("FAILED", "exit status 137")
     limits = [int(limit) for limit in re.findall(r"^== .* \(up to (\d+) s\)$", ended.stdout, re.M)]
-    assert len(limits) == len(outcomes) and max(limits) < TEN_MINUTES / 2
+    lack_torch = list(outcomes.values()).count(("SKIPPED", '"torch finds a GPU" did not pass'))
+    assert lack_torch == 6
+    assert len(limits) == len(outcomes) - lack_torch and max(limits) < TEN_MINUTES / 2
     assert ended.stdout.count("pushed from GPU") == 8
 
-    # One probe, and three programs over each transport. Each of the four torch checks started.
+    # One probe, two programs over each transport, and nine checks over the last.
     refused = {name for name, outcome in outcomes.items() if outcome[1] == "exit status 1"}
-    assert len(refused) == 7
-    assert ended.stdout.count("CUDA driver version is insufficient") >= 7
-    assert list(outcomes.values()).count(("SKIPPED", "python3 lacks torch")) == 4
+    assert len(refused) == 14
+    assert ended.stdout.count("CUDA driver version is insufficient") >= 14
+    assert outcomes["torch finds a GPU"] == ("SKIPPED", "python3 lacks torch")
+    assert (top / "build/gpu/run/torchmetrics/torchmetrics/__init__.py").exists()
 
     # The programs take only libc from the machine, and none newer than the wheel needs.
     programs = list(top.glob("build/gpu/run/programs/*"))

@@ -1,19 +1,15 @@
 """The Python package against torch on a real GPU. Run it under `muster run`."""
 
+import contextlib
 import faulthandler
+import gc
 import signal
-import sys
-import time
 import unittest
 
-import muster
+import torch
+from dlpack_only import DLPackOnly
 
-SKIPPED = 77
-try:
-    import torch
-except ModuleNotFoundError:
-    print("python3 lacks torch")
-    sys.exit(SKIPPED)
+import muster
 
 # About two seconds: far longer than a push takes, unless it waits for the stream.
 SLOW_KERNEL_CYCLES = 4_000_000_000
@@ -25,6 +21,8 @@ def pushed(out):
 
 
 class TorchPushes(unittest.TestCase):
+    """These run under each of torch's allocators."""
+
     @classmethod
     def setUpClass(cls):
         with muster.open("set-up", key=None) as out:
@@ -81,9 +79,21 @@ class TorchPushes(unittest.TestCase):
         for dtype in torch.uint8, torch.float16, torch.int64:
             whole = torch.randint(100, (3_000_001, 3), device="cuda").to(dtype)
             for view in whole[:, -1], whole[:, 1:]:
-                with muster.open("tall", key=None) as out:
-                    out.push(x=view)
-                self.assertTrue(torch.equal(pushed(out), view.cpu()))
+                # torch gathers the first, and the second takes a pitched copy.
+                for given in view, DLPackOnly(view):
+                    with muster.open("tall", key=None) as out:
+                        out.push(x=given)
+                    self.assertTrue(torch.equal(pushed(out), view.cpu()))
+
+    def test_another_librarys_memory_is_let_go_at_flush_and_at_the_result(self):
+        for wait in "flush", "result":
+            gc.collect()
+            before = torch.cuda.memory_allocated()
+            with muster.open("capsule", key=None) as out:
+                out.push(x=DLPackOnly(torch.ones(1 << 18, device="cuda")))
+            getattr(out, wait)()
+            self.assertEqual(torch.cuda.memory_allocated(), before)
+            self.assertEqual(pushed(out).sum(), 1 << 18)
 
     def test_each_kind_of_tensor_pushed_from_c_and_through_python(self):
         numbers = torch.arange(6.0, device="cuda")
@@ -138,14 +148,48 @@ class TorchPushes(unittest.TestCase):
             out.push(x=tensor)
         self.assertEqual(pushed(out).tolist(), [1] * 4 + [2] * 4)
 
-    def test_many_small_pushes_and_print_their_cost(self):
+    def test_many_small_pushes(self):
         tensor = torch.arange(256, device="cuda")
-        with muster.open("cost", key=None) as out:
-            start = time.perf_counter()
+        with muster.open("small", key=None) as out:
             for _ in range(500):
                 out.push(x=tensor)
-            print(f"{(time.perf_counter() - start) / 500 * 1e6:.1f} us a push")
         self.assertTrue(torch.equal(pushed(out), tensor.cpu().repeat(500)))
+
+
+class SharedGpu(unittest.TestCase):
+    """A GPU of which a push, or a metric, has only a part."""
+
+    def test_a_green_contexts_stream(self):
+        try:
+            green = torch.cuda.green_contexts.GreenContext.create(num_sms=16, device_id=0)
+            stream = green.Stream()
+        except (AttributeError, ImportError, RuntimeError) as error:
+            self.skipTest(f"torch cannot make one: {error}")
+        with torch.cuda.stream(stream), muster.open("green", key=None) as out:
+            tensor = torch.zeros(1000, device="cuda").add_(0).fill_(0)  # loads the kernels
+            out.push(x=tensor)
+            torch.cuda._sleep(SLOW_KERNEL_CYCLES)
+            out.push(x=tensor.add_(7))
+            self.assertFalse(stream.query())
+            tensor.fill_(-1)
+        self.assertEqual(pushed(out).tolist(), [0] * 1000 + [7] * 1000)
+        stream.synchronize()
+
+    def test_a_metric_holds_a_tensor_of_a_gpu_that_is_full(self):
+        gpu = torch.cuda.device_count() - 1
+        if torch.cuda.get_device_properties(gpu).is_integrated:
+            self.skipTest("this GPU's memory is the host's")
+        weights, filling = torch.ones(3, device=gpu), []
+        self.addCleanup(torch.cuda.empty_cache)
+        self.addCleanup(filling.clear)
+        metrics = {"weight": lambda table: [weights.sum().item(), weights.device.type]}
+        with torch.cuda.device(gpu), muster.open("full", metrics, key=None) as out:
+            out.push(x=weights)
+            for size in 1 << 30, 1 << 25:
+                with contextlib.suppress(torch.cuda.OutOfMemoryError):
+                    while True:
+                        filling.append(torch.empty(size, dtype=torch.uint8, device=gpu))
+        self.assertEqual(out.result()["weight"], [3, "cpu"])
 
 
 class ImmediateReport(unittest.TextTestResult):
@@ -159,8 +203,5 @@ class ImmediateReport(unittest.TextTestResult):
 
 
 if __name__ == "__main__":
-    if not torch.cuda.is_available():
-        print(f"torch {torch.__version__} cannot use this GPU")
-        sys.exit(SKIPPED)
     faulthandler.register(signal.SIGTERM, chain=True)  # shows where a test hung
     unittest.main(testRunner=unittest.TextTestRunner(verbosity=2, resultclass=ImmediateReport))
