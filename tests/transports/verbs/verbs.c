@@ -19,7 +19,9 @@ ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
     __typeof__(ibv_create_qp) *real;
     *(void **)&real = dlsym(dlopen("libibverbs.so.1", RTLD_NOW), "ibv_create_qp");
-    return newest_queue_pair = real(pd, qp_init_attr);
+    struct ibv_qp *pair = real(pd, qp_init_attr);
+    newest_queue_pair = pair;
+    return pair;
 }
 
 static size_t large_size(int64_t serial)

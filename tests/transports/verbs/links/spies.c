@@ -5,7 +5,17 @@
 #include <rdma/rdma_cma.h>
 
 #define EXPORTED __attribute__((visibility("default")))
-#define REAL(name) ((__typeof__(name) *)(uintptr_t)dlsym(dlopen("librdmacm.so.1", RTLD_NOW), #name))
+#define REAL(name) ((__typeof__(name) *)find_real(#name))
+
+typedef void any_function(void);
+
+/* Looks in librdmacm, and so in libibverbs too. */
+static any_function *find_real(const char *name)
+{
+    any_function *function;
+    *(void **)&function = dlsym(dlopen("librdmacm.so.1", RTLD_NOW), name);
+    return function;
+}
 
 struct spies spies;
 
