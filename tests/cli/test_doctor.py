@@ -57,8 +57,19 @@ def test_it_pushes_from_each_gpu(monkeypatch):
     assert [status for status, _ in findings(run, "dma-buf")] == ["ok", "ok"]
     for gpu, (_, text) in zip((0, 1), findings(run, "gpu push"), strict=True):
         assert f"from GPU {gpu} came back intact, over local by the pinned path" in text
+    rows = json.loads(run.stdout)["table"]
+    assert [(row["gpu"], row["path"]) for row in rows[:2]] == [(0, "pinned"), (1, "pinned")]
 
     monkeypatch.setenv("MUSTER_GPUDIRECT", "require")
     run = run_muster("doctor", "--json")
     assert run.returncode == 1
     assert [status for status, _ in findings(run, "gpu push")] == ["failed", "failed"]
+
+
+def test_it_says_which_settings_are_in_force_and_fails_for_a_bad_one():
+    run = run_muster("doctor", "--json", NCCL_IB_TC="0x6a", NCCL_IB_SL="1", MUSTER_IB_SL="2")
+    assert findings(run, "settings") == [("ok", "RDMA follows NCCL_IB_TC=106 MUSTER_IB_SL=2")]
+    run = run_muster("doctor", "--json", MUSTER_NICS="absent_0")
+    [(status, text)] = findings(run, "settings")
+    assert status == "failed"
+    assert text.startswith('MUSTER_NICS names "absent_0"')

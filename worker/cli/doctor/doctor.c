@@ -21,21 +21,51 @@ static int run_with_own_aggregator(char *json)
     return command_report_error(&error);
 }
 
-/* Checks this machine, the aggregator at `address` and the GPUs, and prints the findings. Returns
- * the command's exit status. */
-static int run_all_checks(const char *address, bool as_json)
+/* Ends the output: with all that was found as JSON, or else with the table. */
+static void print_the_rest(const struct doctor *doctor)
 {
-    struct doctor doctor = {.address = address, .findings = as_json ? json_array() : NULL};
-    doctor_check_machine(&doctor);
-    doctor_check_aggregator(&doctor);
-    doctor_check_gpus(&doctor);
-    if (as_json) {
-        json_t *report = json_pack("{sb so}", "ok", !doctor.failed, "findings", doctor.findings);
+    if (doctor->findings) {
+        json_t *report =
+            json_pack("{sb sO sO sO}", "ok", !doctor->failed, "findings", doctor->findings, "table",
+                      doctor->table, "pairs", doctor->pairs);
         json_dumpf(report, stdout, JSON_INDENT(2));
         putchar('\n');
         json_decref(report);
+    } else if (json_array_size(doctor->table) > 0) {
+        struct buffer text = {0};
+        doctor_format_table(doctor, &text);
+        printf("\n%s", buffer_text(&text));
+        buffer_free(&text);
     }
+}
+
+/* Checks this machine, the aggregator at `address` and the GPUs, and prints the findings. With
+ * settings that a worker would refuse, it leaves the aggregator out. Returns the command's exit
+ * status. */
+static int run_all_checks(const char *address, bool as_json)
+{
+    struct doctor doctor = {.address = address,
+                            .sysfs = "/sys",
+                            .findings = as_json ? json_array() : NULL,
+                            .pairs = json_array(),
+                            .table = json_array()};
+    doctor_check_machine(&doctor);
+    if (!doctor.failed)
+        doctor_check_aggregator(&doctor);
+    doctor_check_gpus(&doctor);
+    doctor_finish_table(&doctor);
+    print_the_rest(&doctor);
+    json_decref(doctor.findings);
+    json_decref(doctor.pairs);
+    json_decref(doctor.table);
     return doctor.failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+/* Whether an aggregator would start under this environment's RDMA settings. */
+static bool has_good_settings(void)
+{
+    struct rdma_settings settings;
+    return rdma_settings_load(&settings, NULL) == 0 && ports_check("/sys", &settings, NULL) == 0;
 }
 
 int command_doctor(char **argv)
@@ -43,6 +73,7 @@ int command_doctor(char **argv)
     static const struct usage usage = {
         "doctor [FLAGS]",
         "Checks this machine's RDMA devices and GPUs, and sends rows to an aggregator and back.\n"
+        "It tries each pair of RDMA ports, and prints each GPU's NIC and what that reaches.\n"
         "It uses MUSTER_ADDRESS and MUSTER_TOKEN, or else starts an aggregator on loopback. It\n"
         "pushes only to a job whose name begins with \"doctor\", and exits with 1 if a check "
         "fails.",
@@ -61,7 +92,7 @@ int command_doctor(char **argv)
                       argv[0]);
     if (status != 0)
         return command_report_error(&error);
-    if (!address || !address[strspn(address, " \t\r\n")])
+    if ((!address || !address[strspn(address, " \t\r\n")]) && has_good_settings())
         return run_with_own_aggregator((char *)json);
     return run_all_checks(address, json != NULL);
 }

@@ -13,6 +13,7 @@ void doctor_check_gpus(struct doctor *doctor)
 
 #else
 
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -56,32 +57,10 @@ static void check_dma_buf(struct doctor *doctor, int ordinal, CUdevice device)
         doctor_report(doctor, "dma-buf", VERDICT_OK, NULL, "GPU %d can export its memory", ordinal);
 }
 
-/* Reports how far the GPU is from its nearest RDMA NIC in the PCIe tree, if there is a NIC. */
-static void check_nic_distance(struct doctor *doctor, int ordinal, const char *pci_address)
-{
-    struct rdma_port nearest = {0};
-    struct pcie_route shortest = {DISTANCE_UNKNOWN};
-    for (size_t i = 0; i < doctor->port_count; i++) {
-        struct pcie_route route = topology_route("/sys", pci_address, doctor->ports[i].nic);
-        if (doctor->ports[i].obstacle == PORT_USABLE &&
-            (!nearest.number || route_is_shorter(route, shortest))) {
-            nearest = doctor->ports[i];
-            shortest = route;
-        }
-    }
-    if (!nearest.number)
-        return;
-    enum distance distance = shortest.distance;
-    bool near = distance <= DISTANCE_PXB;
-    doctor_report(doctor, "distance", near ? VERDICT_OK : VERDICT_NOTE,
-                  near ? NULL : "host memory may be the faster path; try MUSTER_GPUDIRECT=off",
-                  "GPU %d's nearest NIC is %s, %s", ordinal, nearest.nic, distance_text(distance));
-}
-
 /* Copies test data to the GPU's memory at `bytes`, pushes it from there to the aggregator, and
  * reads it back. Fails if it differs; otherwise reports whether it went by GPUDirect or through
  * host memory. */
-static int round_trip_from_gpu(struct doctor *doctor, int ordinal, CUdeviceptr bytes,
+static int round_trip_from_gpu(struct doctor *doctor, struct gpu_findings *gpu, CUdeviceptr bytes,
                                struct muster_error *error)
 {
     TRY(DRIVER_CALL(error, MemcpyHtoDAsync, bytes, round_trip_pattern(), ROUND_TRIP_BYTES, NULL));
@@ -90,35 +69,40 @@ static int round_trip_from_gpu(struct doctor *doctor, int ordinal, CUdeviceptr b
     const void *data = (const void *)bytes; // NOLINT(performance-no-int-to-ptr)
     TRY(round_trip_run(doctor, doctor->verbs_works ? "verbs" : NULL, data, MUSTER_DEVICE, &worker,
                        &stats, error));
+    snprintf(gpu->nic, sizeof gpu->nic, "%s", stats.nic);
+    snprintf(gpu->path, sizeof gpu->path, "%s", stats.gpu_path);
     enum verdict indirect = doctor->verbs_works ? VERDICT_WARNING : VERDICT_NOTE;
     doctor_report(doctor, "gpu push", stats.gpu_ring_size ? VERDICT_OK : indirect,
-                  stats.gpu_ring_size ? NULL : "GPUDirect needs verbs, and dma-buf or peermem",
-                  "1 MiB from GPU %d came back intact, over %s by the %s path%s%s", ordinal,
+                  stats.gpu_ring_size
+                      ? NULL
+                      : "GPUDirect needs verbs, a NIC near the GPU, and dma-buf or peermem",
+                  "1 MiB from GPU %d came back intact, over %s by the %s path%s%s", gpu->ordinal,
                   stats.transport, stats.gpu_path, *stats.gpu_notes ? ". " : "", stats.gpu_notes);
     return muster_close(worker, MUSTER_DEFAULT_TIMEOUT, error);
 }
 
 /* Allocates a buffer on the GPU, tests that data pushed from it comes back intact from the
  * aggregator, reports a success, and frees the buffer. The GPU's context must be current. */
-static int allocate_and_round_trip(struct doctor *doctor, int ordinal, struct muster_error *error)
+static int allocate_and_round_trip(struct doctor *doctor, struct gpu_findings *gpu,
+                                   struct muster_error *error)
 {
     CUdeviceptr bytes;
     TRY(DRIVER_CALL(error, MemAlloc, &bytes, ROUND_TRIP_BYTES));
-    int status = round_trip_from_gpu(doctor, ordinal, bytes, error);
+    int status = round_trip_from_gpu(doctor, gpu, bytes, error);
     driver.MemFree(bytes);
     return status;
 }
 
 /* Tests, in the GPU's primary context, that data pushed from its memory comes back intact from the
  * aggregator. It reports a success, and returns a failure for the caller to report. */
-static int check_gpu_push(struct doctor *doctor, int ordinal, CUdevice device,
+static int check_gpu_push(struct doctor *doctor, struct gpu_findings *gpu, CUdevice device,
                           struct muster_error *error)
 {
     CUcontext context;
     TRY(DRIVER_CALL(error, DevicePrimaryCtxRetain, &context, device));
     int status = DRIVER_CALL(error, CtxPushCurrent, context);
     if (status == 0) {
-        status = allocate_and_round_trip(doctor, ordinal, error);
+        status = allocate_and_round_trip(doctor, gpu, error);
         driver_pop_context();
     }
     driver.DevicePrimaryCtxRelease(device);
@@ -132,15 +116,16 @@ static int check_gpu(struct doctor *doctor, int ordinal, struct muster_error *er
 {
     CUdevice device;
     char name[128];
-    char pci_address[32];
+    struct gpu_findings gpu = {ordinal};
     TRY(DRIVER_CALL(error, DeviceGet, &device, ordinal));
     TRY(DRIVER_CALL(error, DeviceGetName, name, sizeof name, device));
-    TRY(DRIVER_CALL(error, DeviceGetPCIBusId, pci_address, sizeof pci_address, device));
+    TRY(DRIVER_CALL(error, DeviceGetPCIBusId, gpu.pci_address, sizeof gpu.pci_address, device));
     doctor_report(doctor, "cuda", VERDICT_OK, NULL, "GPU %d is %s at %s, with CUDA %d.%d", ordinal,
-                  name, pci_address, driver.version / 1000, driver.version % 1000 / 10);
+                  name, gpu.pci_address, driver.version / 1000, driver.version % 1000 / 10);
     check_dma_buf(doctor, ordinal, device);
-    check_nic_distance(doctor, ordinal, pci_address);
-    return doctor->may_push ? check_gpu_push(doctor, ordinal, device, error) : 0;
+    int status = doctor->may_push ? check_gpu_push(doctor, &gpu, device, error) : 0;
+    doctor_add_gpu(doctor, &gpu);
+    return status;
 }
 
 void doctor_check_gpus(struct doctor *doctor)

@@ -8,7 +8,45 @@
 /* A default ring or the largest window, and the queues beside it. */
 #define ENOUGH_LOCKED_BYTES (MAX_WINDOW_BYTES + MIB)
 
-/* Reports an RDMA port's address, or why verbs cannot use it. */
+/* Appends a setting that is a number, if it is set. */
+static void add_number(struct buffer *text, const struct rdma_number *number, bool in_hexadecimal)
+{
+    if (number->source)
+        buffer_printf(text, in_hexadecimal ? " %s=0x%04x" : " %s=%d", number->source,
+                      number->value);
+}
+
+/* Loads the RDMA settings, and reports those in force or what is wrong with them. */
+static void check_settings(struct doctor *doctor)
+{
+    struct rdma_settings *settings = &doctor->settings;
+    struct muster_error error;
+    if (rdma_settings_load(settings, &error) != 0 ||
+        ports_check(doctor->sysfs, settings, &error) != 0) {
+        doctor_report(doctor, "settings", VERDICT_FAILED, "correct it, or unset it", "%s",
+                      error.message);
+        *settings = (struct rdma_settings){0};
+        return;
+    }
+    struct buffer text = {0};
+    if (settings->nics_source)
+        buffer_printf(&text, " %s", settings->nics_source);
+    add_number(&text, &settings->traffic_class, false);
+    add_number(&text, &settings->service_level, false);
+    add_number(&text, &settings->partition, settings->partition_is_key);
+    add_number(&text, &settings->gid_index, false);
+    add_number(&text, &settings->timeout, false);
+    if (settings->force_rdma_cm)
+        buffer_printf(&text, " MUSTER_RDMA_CM=1");
+    if (settings->gpudirect_level.source)
+        buffer_printf(&text, " %s=%s", settings->gpudirect_level.source,
+                      distance_name(rdma_gpudirect_level(settings)));
+    if (text.size > 0)
+        doctor_report(doctor, "settings", VERDICT_OK, NULL, "RDMA follows%s", buffer_text(&text));
+    buffer_free(&text);
+}
+
+/* Reports how an RDMA port is addressed, or why verbs cannot use it. */
 static void check_rdma_port(struct doctor *doctor, const struct rdma_port *port)
 {
     if (port->obstacle != PORT_USABLE) {
@@ -16,16 +54,25 @@ static void check_rdma_port(struct doctor *doctor, const struct rdma_port *port)
         bool is_no_fault = port->obstacle == PORT_EXCLUDED || port->obstacle == PORT_NOT_VERBS;
         doctor_report(doctor, "rdma", is_no_fault ? VERDICT_NOTE : VERDICT_WARNING, text.cure,
                       "%s port %d %s", port->nic, port->number, text.cause);
-    } else if (port->address.size == 0) {
-        doctor_report(doctor, "rdma", VERDICT_OK, NULL, "%s port %d is ACTIVE (%s)", port->nic,
-                      port->number, port->link_layer);
-    } else {
-        char text[ADDRESS_TEXT_BYTES];
-        address_format(&port->address, text);
-        *strrchr(text, ':') = '\0';
-        doctor_report(doctor, "rdma", VERDICT_OK, NULL, "%s port %d is ACTIVE (%s), at %s on %s",
-                      port->nic, port->number, port->link_layer, text, port->interface);
+        return;
     }
+    struct buffer text = {0};
+    if (port->kind == PORT_INFINIBAND)
+        buffer_printf(&text, "InfiniBand, LID %d, partition 0x%04x", port->lid, port->pkey);
+    else if (port->kind == PORT_ROCE)
+        buffer_printf(&text, "RoCE v%d, GID %d", port->roce_v2 ? 2 : 1, port->gid_index);
+    else
+        buffer_printf(&text, "iWARP");
+    buffer_printf(&text, ", %" PRIu32 " Gb/s)", port->rate_gbps);
+    if (port->address.size) {
+        char address[ADDRESS_TEXT_BYTES];
+        address_format(&port->address, address);
+        *strrchr(address, ':') = '\0';
+        buffer_printf(&text, ", at %s on %s", address, port->interface);
+    }
+    doctor_report(doctor, "rdma", VERDICT_OK, NULL, "%s port %d is ACTIVE (%s", port->nic,
+                  port->number, buffer_text(&text));
+    buffer_free(&text);
 }
 
 /* Reports whether RLIMIT_MEMLOCK lets the verbs transport register its buffers at their full
@@ -72,8 +119,8 @@ static void check_transport(struct doctor *doctor, const char *name)
 
 void doctor_check_machine(struct doctor *doctor)
 {
-    (void)rdma_settings_load(&doctor->settings, NULL);
-    doctor->port_count = ports_list("/sys", &doctor->settings, NULL, doctor->ports);
+    check_settings(doctor);
+    doctor->port_count = ports_list(doctor->sysfs, &doctor->settings, NULL, doctor->ports);
     for (size_t i = 0; i < doctor->port_count; i++)
         check_rdma_port(doctor, &doctor->ports[i]);
     if (doctor->port_count == 0)

@@ -5,13 +5,8 @@
 
 #define JOB_PREFIX "doctor"
 
+/* Shorter than a rank's, since a person is waiting. */
 enum { CONNECT_MS = 5000, TRIP_MS = 30000 };
-
-/* Shorter than a rank's, since a person is waiting. 0 makes libworker read the variable. */
-static int64_t connect_timeout_ms(void)
-{
-    return setting_variable("MUSTER_CONNECT_TIMEOUT") ? 0 : CONNECT_MS;
-}
 
 const uint8_t *round_trip_pattern(void)
 {
@@ -52,20 +47,21 @@ static int push_and_read(muster_worker *worker, const void *data, uint32_t flags
     return status;
 }
 
-int round_trip_run(const struct doctor *doctor, const char *transport, const void *data,
-                   uint32_t flags, muster_worker **worker, struct muster_stats *stats,
-                   struct muster_error *error)
+int round_trip_run(struct doctor *doctor, const char *transport, const void *data, uint32_t flags,
+                   muster_worker **worker, struct muster_stats *stats, struct muster_error *error)
 {
     TRY(muster_connect(MUSTER_OPTIONS(.address = doctor->address, .transport = transport,
                                       .launch = "", .world_size = 1,
-                                      .connect_timeout_ms = connect_timeout_ms(),
+                                      .connect_timeout_ms = doctor->connect_timeout_ms,
                                       .timeout_ms = TRIP_MS),
                        worker, error));
     *stats = (struct muster_stats){.struct_size = sizeof *stats};
     int status = push_and_read(*worker, data, flags, error);
     if (status == 0)
         status = muster_stats(*worker, stats, error);
-    if (status != 0)
+    if (status == 0)
+        doctor_note_link(doctor, stats);
+    else
         muster_close(*worker, 0, NULL);
     return status;
 }
@@ -81,8 +77,8 @@ static void check_round_trip(struct doctor *doctor, const char *transport, char 
     int64_t started_at = clock_ms();
     if (round_trip_run(doctor, transport, round_trip_pattern(), 0, &worker, &stats, &error) != 0) {
         doctor_report(doctor, "round trip", transport ? VERDICT_NOTE : VERDICT_FAILED,
-                      "local needs the aggregator's host, verbs its address on the RDMA network, "
-                      "and tcp its port",
+                      "local needs the aggregator's host, verbs a pair of RDMA ports that reach "
+                      "each other, and tcp the aggregator's port",
                       "%s: %s", transport ? transport : "as a worker would", error.message);
         return;
     }
@@ -104,7 +100,7 @@ static void check_login(struct doctor *doctor)
     struct muster_stats stats = {.struct_size = sizeof stats};
     struct muster_error error;
     if (muster_connect(MUSTER_OPTIONS(.address = doctor->address, .reader = true,
-                                      .connect_timeout_ms = connect_timeout_ms()),
+                                      .connect_timeout_ms = doctor->connect_timeout_ms),
                        &reader, &error) != 0 ||
         muster_stats(reader, &stats, &error) != 0) {
         const char *cure = "set MUSTER_ADDRESS to a running `muster serve`, and MUSTER_TOKEN to "
@@ -130,9 +126,19 @@ static void check_login(struct doctor *doctor)
 
 void doctor_check_aggregator(struct doctor *doctor)
 {
+    const char *timeout = setting_variable("MUSTER_CONNECT_TIMEOUT");
+    struct muster_error error;
+    doctor->connect_timeout_ms = CONNECT_MS;
+    if (timeout && setting_duration(timeout, "MUSTER_CONNECT_TIMEOUT", 1,
+                                    &doctor->connect_timeout_ms, &error) != 0) {
+        doctor_report(doctor, "settings", VERDICT_FAILED, "correct it, or unset it", "%s",
+                      error.message);
+        return;
+    }
     check_login(doctor);
     if (!doctor->may_push)
         return;
+    doctor_check_pairs(doctor);
     char chosen[16] = "";
     check_round_trip(doctor, NULL, chosen);
     for (const char *const *name = transport_names; *name; name++) {
