@@ -126,9 +126,6 @@ static int configure_transports(struct host *host, struct muster_error *error)
                             &named, error));
     struct transport_policy *policy = &host->transport_policy;
     policy->withheld = named ? ALL_TRANSPORTS & ~named : 0;
-    TRY(rdma_settings_load(&policy->rdma, error));
-    if (~policy->withheld & (transport_bit("verbs") | transport_bit("ucx")))
-        TRY(ports_check("/sys", &policy->rdma, error));
     if (ucx_host_has_fabric())
         return 0;
     policy->ucx_over_tcp = !host->embedded && named & transport_bit("ucx");
@@ -189,6 +186,9 @@ static int configure_from_flags(struct host *host, bool serves_one_run,
     TRY(storage_configure(&host->storage, config, error));
     TRY(configure_transports(host, error));
     config->transports = host->transport_policy;
+    TRY(rdma_settings_load(&config->rdma, error));
+    if (~config->transports.withheld & (transport_bit("verbs") | transport_bit("ucx")))
+        TRY(ports_check("/sys", &config->rdma, error));
     if (host->secret_file || !serves_one_run) {
         TRY(secrets_load(host->secret_file, host->secret_path, &config->secrets, error));
         config->secret_file = (struct secret_file){host->secret_path, on_rotation, host};

@@ -71,7 +71,7 @@ static int list_ports(const struct connection *connection, const struct transpor
 {
     if (!transport->list_ports)
         return FAIL(error, MUSTER_E_UNSUPPORTED, "%s has no ports", transport->name);
-    return transport->list_ports(&connection->aggregator->transports.rdma,
+    return transport->list_ports(connection->aggregator->rdma,
                                  channel_descriptor(&connection->channel), ports, count, error);
 }
 
@@ -145,7 +145,7 @@ static int offer_link(struct connection *connection, const struct link_message *
         .position = connection->session->stored,
         .window_size = choose_window_size(aggregator, connection->session->launch->world_size),
         .ucx_over_tcp = aggregator->transports.ucx_over_tcp,
-        .rdma = &aggregator->transports.rdma,
+        .rdma = aggregator->rdma,
         .port = request->nic[0] ? &port : NULL,
         .request = request->offer,
         .request_size = request->offer_size,

@@ -7,7 +7,6 @@
 
 #include "common/compute/pool.h"
 #include "common/token/token.h"
-#include "common/transport/rdma_settings.h"
 #include "common/wire/protocol.h"
 #include "server/base/hash_table.h"
 #include "server/base/lock.h"
@@ -39,11 +38,12 @@ struct policy {
     uint64_t job_connections;
 };
 
+struct rdma_settings;
+
 /* Which transports workers may use. */
 struct transport_policy {
     uint32_t withheld; /* the set of those that are not on offer */
     bool ucx_over_tcp; /* ucx runs over TCP, and not over RDMA */
-    struct rdma_settings rdma;
 };
 
 struct registry {
@@ -60,6 +60,7 @@ struct aggregator {
     size_t pinned_budget; /* for all links' windows together */
     struct policy policy;
     struct transport_policy transports;
+    const struct rdma_settings *rdma;
     bool embedded;           /* it ends with the job */
     const char *run_id;      /* if it serves one run, a launch's identity for that; else NULL */
     struct disk *disk;       /* for rows that are not in memory */

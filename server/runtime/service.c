@@ -35,6 +35,7 @@ enum { UCX_DESCRIPTORS_FOR_EACH_LOOP = 6 };
 
 struct service {
     struct aggregator aggregator;
+    struct rdma_settings rdma;
     struct directory directory;
     struct journal journal;
     struct event *sync_timer; /* for SYNC_PERIODIC */
@@ -255,11 +256,13 @@ static int start_all_parts(struct service *service, const struct service_config 
                            struct muster_error *error)
 {
     struct aggregator *aggregator = &service->aggregator;
+    service->rdma = config->rdma;
     *aggregator = (struct aggregator){
         .lease_ms = config->lease_ms,
         .pinned_budget = pinned_budget(),
         .policy = config->policy,
         .transports = config->transports,
+        .rdma = &service->rdma,
         .embedded = config->embedded,
         .run_id = config->run_id,
         .disk = &service->directory.disk,

@@ -7,6 +7,7 @@
 
 #include "common/base/buffer.h"
 #include "common/net/sockets.h"
+#include "common/transport/rdma_settings.h"
 #include "server/job/aggregator.h"
 #include "server/runtime/secret_watch.h"
 
@@ -21,6 +22,7 @@ struct service_config {
     size_t threads; /* in the pool; 0 for one a core */
     struct policy policy;
     struct transport_policy transports;
+    struct rdma_settings rdma;
     bool embedded;
     const char *run_id; /* see struct aggregator; it must outlive the service */
     uint64_t memory;

@@ -28,7 +28,7 @@ static size_t list_ports(struct admin *admin, struct rdma_port *ports)
     const struct transport_policy *policy = &admin->aggregator->transports;
     if (policy->withheld & transport_bit("verbs"))
         return 0;
-    return ports_list("/sys", &policy->rdma, NULL, ports);
+    return ports_list("/sys", admin->aggregator->rdma, NULL, ports);
 }
 
 static void *run_admin_thread(void *argument)
