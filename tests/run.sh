@@ -7,9 +7,10 @@
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit 1
 
-# The longest come first, so that the short ones can fill in beside them.
-all=(python rdma sanitize wheel lint oldest races hosts conda metrics deploy slurm kubernetes rootless bench e2e durability
-     admin watch export cuda gpu c ucx ucx-current scale example simulation stored support unit)
+# The longest come first, so that the short ones can fill in beside them. But those that
+# prepare.sh builds and installs for come after others, to give it time.
+all=(python rdma e2e hosts conda metrics rootless deploy slurm kubernetes sanitize races wheel oldest bench
+     watch durability admin export cuda gpu c ucx ucx-current scale example simulation stored support unit lint)
 suites=("$@")
 [ $# -gt 0 ] || suites=("${all[@]}")
 for suite in "${suites[@]}"; do
@@ -60,8 +61,18 @@ verdicts=$(mktemp -d) || exit 1
 trap 'rm -rf "$verdicts"' EXIT
 export jobs verdicts
 export -f run_suite announce_and_run
+queue=("${suites[@]}")
+if [ $# -eq 0 ] && [ "$jobs" -gt 1 ]; then
+    # Tests often wait. Work that has no deadlines gets the processor time that they leave.
+    mapfile -t queue < <(printf '%s\n' "${all[@]}" | grep -vx lint)
+    (
+        trap - INT # a background job would ignore Ctrl-C
+        exec nice -n 19 bash -c 'tests/support/shell/prepare.sh &>/dev/null; announce_and_run lint'
+    ) &
+fi
 # shellcheck disable=SC2016 # it is for the inner shell to expand
-printf '%s\n' "${suites[@]}" | xargs -P "$jobs" -n 1 bash -c 'announce_and_run "$0"'
+printf '%s\n' "${queue[@]}" | xargs -P "$jobs" -n 1 bash -c 'announce_and_run "$0"'
+wait
 
 summary=$(cd "$verdicts" && cat "${suites[@]}")
 passed=$(grep -cE '^\S+ +passed ' <<<"$summary")

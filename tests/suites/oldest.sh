@@ -1,10 +1,7 @@
 # The frameworks' tests again, with the oldest release of each that Muster accepts.
 # shellcheck shell=bash
 build_tests
-# Few of these packages' modules are ever imported, so compiling them all would waste a minute.
-# Those that are must be cached, or each process that a test starts would compile torch again.
-unset PYTHONDONTWRITEBYTECODE
-PIP_COMPILE=0 use_environment oldest tests/oldest-requirements.txt
+use_oldest_python
 # One job under torchrun is enough, since each takes seconds to start.
 # The oldest torch has no in_order, and no fully_shard for CPUs.
 pytest -q -k 'not batches_that_overtake and not model_that_fsdp_shards' \

@@ -24,10 +24,18 @@ build_preset() {
     build_muster "build/$1" --preset "$1"
 }
 
-# Builds the default preset, in build/.
+# Builds the default preset, in build/. One run of tests/run.sh does so once for each toolchain,
+# since even a build with nothing to do takes seconds.
 build_tests() {
+    local stamp
     need_packages build test
-    build_muster build --preset default
+    stamp=${verdicts:-}/built-$(basename "${CONDA_PREFIX:-system}")
+    if [ -n "${verdicts:-}" ] && [ "$stamp" -ef build ]; then
+        need_cuda_headers
+    else
+        build_muster build --preset default
+        [ -z "${verdicts:-}" ] || in_turn "$verdicts" ln -sfT "$PWD/build" "$stamp"
+    fi
 }
 
 # run_ctest LABEL: builds and runs the C tests that have that label.
@@ -62,8 +70,18 @@ use_python() {
     use_environment python tests/requirements.txt
 }
 
+# Puts first on the PATH a Python that has tests/oldest-requirements.txt.
+use_oldest_python() {
+    # Few of these packages' modules are ever imported, so compiling them all would waste a minute.
+    # Those that are must be cached, or each process that a test starts would compile torch again.
+    unset PYTHONDONTWRITEBYTECODE
+    PIP_COMPILE=0 use_environment oldest tests/oldest-requirements.txt
+}
+
 # Builds what the Python tests run, and puts pytest on the PATH.
 use_pytest() {
     build_tests
     use_python
+    # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile these again.
+    python -m compileall -q build/python/muster worker/python/muster tests/support/python
 }
