@@ -29,10 +29,11 @@ int transport_find(const char *name, const struct transport **out, struct muster
 
 /* Fails if automatic selection should skip the transport `name` as no faster than plain TCP. That
  * is so only for "ucx", when it would have no RDMA port for the peer of the socket `control`. */
-int transport_check_for_auto(const char *name, int control, struct muster_error *error)
+int transport_check_for_auto(const char *name, int control, const struct rdma_settings *settings,
+                             struct muster_error *error)
 {
     if (strcmp(name, "ucx") != 0)
         return 0;
     struct ucx_devices devices;
-    return ucx_devices_choose_rdma(control, &devices, error);
+    return ucx_devices_choose_rdma(control, settings, &devices, error);
 }

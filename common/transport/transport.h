@@ -187,7 +187,8 @@ transport_finder transport_find;
 
 /* Fails, with the reason, if `auto` should skip a transport on this control connection, because it
  * would be no better than tcp. It does not load the transport. */
-typedef int transport_precheck(const char *name, int control, struct muster_error *error);
+typedef int transport_precheck(const char *name, int control, const struct rdma_settings *settings,
+                               struct muster_error *error);
 transport_precheck transport_check_for_auto;
 
 extern const struct transport local_transport;

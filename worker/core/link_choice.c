@@ -98,7 +98,7 @@ static int load_candidate(struct link_choice *choice, size_t index, int control,
     if (candidate->transport)
         return 0;
     if (choice->precheck && choice->names[1])
-        TRY(choice->precheck(choice->names[index], control, error));
+        TRY(choice->precheck(choice->names[index], control, choice->rails.settings, error));
     const struct transport *transport;
     TRY(choice->find(choice->names[index], &transport, error));
     candidate->transport = transport;

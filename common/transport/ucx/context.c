@@ -28,18 +28,49 @@ static const struct setting segment_sizes[] = {
     {"TCP_", "RX_SEG_SIZE", "256k"},
 };
 
-/* Puts one of Muster's defaults in the UCX configuration, unless its UCX_ variable is set. It sets
- * the key both with and without a prefix such as "TCP_", since UCX releases differ in which they
- * take, and accept a key that they do not know. */
+/* Puts a setting in the UCX configuration. It sets the key both with and without a prefix such as
+ * "TCP_", since UCX releases differ in which they take, and accept a key that they do not know. */
+static void apply_setting(ucp_config_t *config, const struct setting *setting)
+{
+    char key[64];
+    snprintf(key, sizeof key, "%s%s", setting->table, setting->name);
+    ucp_config_modify(config, setting->name, setting->value);
+    if (setting->table[0])
+        ucp_config_modify(config, key, setting->value);
+}
+
+/* Applies one of Muster's defaults, unless its UCX_ variable is set. */
 static void apply_default_setting(ucp_config_t *config, const struct setting *setting)
 {
     char variable[64];
     snprintf(variable, sizeof variable, "UCX_%s%s", setting->table, setting->name);
-    if (getenv(variable))
+    if (!getenv(variable))
+        apply_setting(config, setting);
+}
+
+/* Applies a number to all of UCX's RDMA transports, if it is set. `format` prints an int. */
+static void apply_number(ucp_config_t *config, const char *name, const char *format,
+                         struct rdma_number number)
+{
+    char value[16];
+    snprintf(value, sizeof value, format, number.value);
+    if (number.source)
+        apply_setting(config, &(struct setting){"IB_", name, value});
+}
+
+static void apply_quality_of_service(ucp_config_t *config, const struct ucx_devices *devices)
+{
+    apply_number(config, "TRAFFIC_CLASS", "%d", devices->traffic_class);
+    apply_number(config, "SL", "%d", devices->service_level);
+    apply_number(config, "GID_INDEX", "%d", devices->gid_index);
+    apply_number(config, "PKEY", "%#x", devices->partition_key);
+    if (!devices->timeout.source)
         return;
-    ucp_config_modify(config, setting->name, setting->value);
-    if (setting->table[0])
-        ucp_config_modify(config, variable + strlen("UCX_"), setting->value);
+    /* UCX takes a time, and turns it back into the exponent. 32 becomes 0, for never. */
+    char time[32];
+    int exponent = devices->timeout.value ? devices->timeout.value : 32;
+    snprintf(time, sizeof time, "%lldns", 4096LL << exponent);
+    ucp_config_modify(config, "RC_TIMEOUT", time);
 }
 
 bool context_may_enlarge_segments(void)
@@ -72,11 +103,11 @@ int context_open(const struct ucx_devices *devices, ucp_context_h *out, struct m
         apply_default_setting(config, &settings[i]);
     for (size_t i = 0; devices->large_segments && i < COUNT_OF(segment_sizes); i++)
         apply_default_setting(config, &segment_sizes[i]);
+    apply_quality_of_service(config, devices);
 
     /* With no memory events, UCX 1.13 would otherwise register the whole address space for remote
      * writes, on a NIC that has on-demand paging. So the environment does not override this. */
-    ucp_config_modify(config, "REG_METHODS", "direct");
-    ucp_config_modify(config, "IB_REG_METHODS", "direct");
+    apply_setting(config, &(struct setting){"IB_", "REG_METHODS", "direct"});
     /* With a lane for keepalives, UCX 1.13 aborts on closing an endpoint whose peer has not yet
      * answered. The control connection has heartbeats. */
     if (devices->fabric)

@@ -189,7 +189,7 @@ static int choose_devices(const struct link_params *params, struct ucx_devices *
     if (params->ucx_over_tcp) {
         TRY(ucx_devices_choose_tcp(params->control, out, error));
         out->large_segments = context_may_enlarge_segments();
-    } else if (ucx_devices_choose_rdma(params->control, out, &cause) != 0) {
+    } else if (ucx_devices_choose_rdma(params->control, params->rdma, out, &cause) != 0) {
         return FAIL(error, cause.code,
                     "%s; unset MUSTER_TRANSPORT, or use the address on the RDMA network",
                     cause.message);

@@ -92,14 +92,14 @@ static int read_offer(const struct link_params *params, struct ucx_offer *offer,
 }
 
 /* Chooses devices of the kind that the aggregator has offered. */
-static int choose_devices(int control, const struct ucx_offer *offer, struct ucx_devices *out,
-                          struct muster_error *error)
+static int choose_devices(const struct link_params *params, const struct ucx_offer *offer,
+                          struct ucx_devices *out, struct muster_error *error)
 {
     struct muster_error cause;
     if (!offer->fabric) {
-        TRY(ucx_devices_choose_tcp(control, out, error));
+        TRY(ucx_devices_choose_tcp(params->control, out, error));
         out->large_segments = offer->large_segments && context_may_enlarge_segments();
-    } else if (ucx_devices_choose_rdma(control, out, &cause) != 0) {
+    } else if (ucx_devices_choose_rdma(params->control, params->rdma, out, &cause) != 0) {
         return FAIL(error, cause.code,
                     "the aggregator offers it only over RDMA, and here %s; unset MUSTER_TRANSPORT",
                     cause.message);
@@ -158,7 +158,7 @@ int ucx_sender_dial(const struct link_params *params, struct link **out, struct 
     struct ucx_devices devices;
     struct ucx_link *ucx;
     TRY(read_offer(params, &offer, error));
-    TRY(choose_devices(params->control, &offer, &devices, error));
+    TRY(choose_devices(params, &offer, &devices, error));
     TRY(shared_worker_new_link(sizeof(struct sender), &role, params, &devices, &ucx, error));
     struct sender *sender = sender_of(ucx);
     sender->window_size = offer.window_size;

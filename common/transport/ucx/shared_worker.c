@@ -301,6 +301,7 @@ static int attach_link(struct ucx_link *ucx, int control, const struct ucx_devic
     if (!shared)
         TRY(shared_worker_new(ucx, &own, devices, &shared, error));
     ucx->worker = &shared->worker;
+    ucx->link.own_port = devices->only_port;
     TAILQ_INSERT_TAIL(&shared->open, ucx, siblings);
     ucx_link_wake(ucx);
     return 0;

@@ -3,8 +3,6 @@
 
 #include "tests/support/c/stream.h"
 
-enum { ROUNDS = 200 };
-
 struct resources {
     size_t descriptors;
     size_t rings;
@@ -74,7 +72,7 @@ static muster_worker *connect_and_push(void)
 }
 
 /* Without --keep, the spill file would stay open for the rows of the older passes. */
-SERVED_WITH(transport, two_hundred_connections_leak_nothing, "--keep", "2")
+SERVED_WITH(transport, many_connections_leak_nothing, "--keep", "2")
 {
     /* The first one loads libraries, which keep a device open. */
     OK(try_close(connect_and_push()));
@@ -90,7 +88,8 @@ SERVED_WITH(transport, two_hundred_connections_leak_nothing, "--keep", "2")
              connected.pinned_kib > before.pinned_kib);
     OK(try_close(worker));
 
-    for (int round = 0; round < ROUNDS; round++)
+    const char *rounds = getenv("LEAK_ROUNDS");
+    for (long left = rounds ? strtol(rounds, NULL, 10) : 200; left > 0; left--)
         OK(try_close(connect_and_push()));
     AWAIT(holds_no_more_than(before));
 }

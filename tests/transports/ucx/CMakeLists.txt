@@ -22,6 +22,14 @@ if(UCX_FOUND)
   muster_test(ucx_event_thread LABELS ucx COMMAND ucx_event_thread)
 endif()
 
+pkg_check_modules(VERBS QUIET libibverbs)
+if(VERBS_FOUND)
+  add_executable(ucx_queue_pairs queue_pairs/queue_pairs.c)
+  target_include_directories(ucx_queue_pairs SYSTEM PRIVATE ${VERBS_INCLUDE_DIRS})
+  target_link_libraries(ucx_queue_pairs PRIVATE harness ${CMAKE_DL_LIBS})
+  target_link_options(ucx_queue_pairs PRIVATE LINKER:--export-dynamic)
+endif()
+
 # A sanitizer's library must be the first that is loaded.
 if(NOT MUSTER_SANITIZE)
   add_library(ucx_slow_close MODULE event_thread/slow_close.c)

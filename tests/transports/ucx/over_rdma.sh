@@ -10,6 +10,8 @@ if [ -n "${SOFTROCE_VM:-}" ]; then
     export UCX_ALLOC_PRIO=mmap UCX_IB_ALLOC=mmap
     # Soft-RoCE does not mark a datagram as IPv4, so UCX would drop it as another host's.
     export UCX_UD_VERBS_ETH_DGID_CHECK=n
+    # Each connection starts UCX at both ends, which takes half a second there.
+    export LEAK_ROUNDS=${LEAK_ROUNDS:-10}
 fi
 interface=$(ip -o address show to "$MUSTER_TEST_HOST" | awk '{print $2}')
 port=$(rdma link show | awk -v on="$interface" '$NF == on {sub("/", ":", $2); print $2; exit}')
@@ -17,4 +19,5 @@ port=$(rdma link show | awk -v on="$interface" '$NF == on {sub("/", ":", $2); pr
 MUSTER_TEST_PORT=$port build/tests/ucx_ports --jobs 2 --filter 'fabric/*'
 export UCX_NET_DEVICES=$port MUSTER_TRANSPORT=ucx
 build/tests/ucx_interrupted --jobs 1
-build/tests/conformance --filter 'transport/a_worker_killed*'
+build/tests/ucx_queue_pairs --jobs 2
+build/tests/conformance --jobs 2

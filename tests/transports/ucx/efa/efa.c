@@ -17,9 +17,37 @@ static struct muster_stats stats_after_connecting(const char *transports)
     return stats_of(connect_with(MUSTER_OPTIONS(.world_size = 1, .transport = transports)));
 }
 
-SERVED(efa, auto_takes_ucx, LONG_LEASE)
+SERVED(efa, ucx_is_taken_and_names_its_nic, LONG_LEASE)
 {
-    SAME_TEXT(stats_after_connecting("verbs,ucx,tcp").transport, "ucx");
+    struct muster_stats stats = stats_after_connecting("verbs,ucx,tcp");
+    SAME_TEXT(stats.transport, "ucx");
+    SAME_TEXT(stats.nic, "rdmap16s27:1");
+}
+
+/* Checks that the NIC filter of one end keeps a worker from ucx. */
+static void expect_left_out(const char *note)
+{
+    struct muster_stats stats = stats_after_connecting("ucx,tcp");
+    SAME_TEXT(stats.transport, "tcp");
+    CONTAINS(stats.transport_notes, note);
+    CONTAINS(stats.transport_notes, "rdmap16s27:1 is left out by NCCL_IB_HCA");
+}
+
+SERVED(efa, a_worker_obeys_its_nic_filter, LONG_LEASE)
+{
+    TRUE(!setenv("NCCL_IB_HCA", "^rdmap", 1));
+    expect_left_out("ucx: there is no active RDMA port");
+}
+
+Test(efa, an_aggregator_obeys_its_nic_filter_and_does_not_turn_to_ucx_over_tcp)
+{
+    TRUE(!setenv("NCCL_IB_HCA", "^rdmap", 1));
+    server_prepare();
+    server_launch(0, VALUES(char *const, "--transports", "ucx,tcp", NULL));
+    TRUE(!unsetenv("NCCL_IB_HCA"));
+    expect_left_out("on the aggregator, there is no active RDMA port");
+    workers_close_all();
+    server_stop();
 }
 
 /* There are more ranks than ingest threads, so some links are driven by another. */

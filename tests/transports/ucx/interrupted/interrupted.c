@@ -9,7 +9,7 @@
 
 #include "tests/support/c/stream.h"
 
-enum { MAX_INGEST_THREADS = 8, MAX_STEPS = 200, ROW_BYTES = 100000 };
+enum { MAX_INGEST_THREADS = 8, MAX_STEPS = 200 };
 
 /* If positive, this process stops itself after so many more steps. */
 static int steps_left;
@@ -75,29 +75,4 @@ SERVED(interrupted, a_worker_that_stops_and_dies_at_each_step_of_setup_disturbs_
         OK(scripted_rank_try(&bystanders[rank], "push 0 0; finish; close"));
         scripted_rank_kill(&bystanders[rank]);
     }
-}
-
-static size_t row_size(int64_t serial)
-{
-    return serial % 2 ? 10 : ROW_BYTES;
-}
-
-/* The conformance tests cut ten times, which takes minutes on Soft-RoCE. */
-SERVED(interrupted, a_link_that_is_cut_with_rows_in_flight_is_replaced, LONG_LEASE)
-{
-    muster_worker *worker = connect_rank(0, 1);
-    muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
-    int64_t serial = 0;
-    for (int cuts = 0; cuts < 2; cuts++) {
-        pause_process(server.pid);
-        for (int i = 0; i < 3; i++, serial++)
-            stream_push(dataset, serial, row_size(serial));
-        cut_connections(false);
-        kill(server.pid, SIGCONT);
-        flush(dataset);
-    }
-    finish_ranks(&dataset, 1);
-    stream_verify(await_result(dataset), serial, row_size);
-    SAME_TEXT(stats_of(worker).transport, "ucx");
-    TRUE(stats_of(worker).reconnects >= 2);
 }
