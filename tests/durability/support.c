@@ -26,17 +26,6 @@ void run_unheld_pass(muster_worker *worker, const char *name, int64_t rows, int6
     muster_dataset_free(run_pass(worker, name, rows, base));
 }
 
-bool log_has(const char *text)
-{
-    FILE *log = fopen(server_log(), "re");
-    char line[512];
-    bool found = false;
-    while (fgets(line, sizeof line, log))
-        found |= strstr(line, text) != NULL;
-    fclose(log);
-    return found;
-}
-
 muster_dataset *attach_to(const char *name, int64_t step)
 {
     muster_dataset *dataset = NULL;

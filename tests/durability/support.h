@@ -38,7 +38,4 @@ size_t count_data_files(const char *suffix);
 /* A number from the environment, with which a test can be run at full size. */
 int64_t number_from_environment(const char *variable, int64_t otherwise);
 
-/* Whether a line of the aggregator's log has that text. */
-bool log_has(const char *text);
-
 #endif

@@ -352,3 +352,47 @@ SERVED_WITH(bad_peers, a_transport_that_is_not_on_offer_is_refused_whatever_a_wo
     channel_close(&control);
     channel_close(&data);
 }
+
+SERVED_WITH(bad_peers, ports_that_are_not_on_offer_are_neither_listed_nor_linked, "--transports",
+            "tcp")
+{
+    struct channel control;
+    struct channel data;
+    log_in_and_link(&control, &data);
+    channel_post(&control, REQUEST_PORTS, 7, NULL, 0);
+    struct message answer = await_message(&control, MESSAGE_REPLY);
+    EQUAL(answer.request, 7);
+    struct port_list list;
+    port_list_codec(&answer.body, &list);
+    EQUAL(list.count, 0);
+    SAME_TEXT(list.problem, "it is not on offer");
+
+    struct link_message link = {2, "tcp", .nic = "mlx5_0", .port = 1};
+    struct codec body = channel_begin(&control, MESSAGE_LINK, 0);
+    link_message_codec(&body, &link);
+    channel_end(&control);
+    answer = await_message(&control, MESSAGE_UNLINKED);
+    link_message_codec(&answer.body, &link);
+    SAME_TEXT(link.text, "tcp has no ports");
+    channel_close(&control);
+    channel_close(&data);
+}
+
+SERVED(bad_peers, a_link_gets_one_line_of_the_log_for_its_failover, LONG_LEASE)
+{
+    struct channel control;
+    struct channel data;
+    log_in_and_link(&control, &data);
+    const char *texts[] = {"from verbs to tcp: a\nforged line", "a second time"};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        struct codec body = channel_begin(&control, MESSAGE_FAILOVER, 0);
+        codec_text(&body, &texts[i]);
+        channel_end(&control);
+    }
+    channel_post(&control, REQUEST_PORTS, 7, NULL, 0);
+    await_message(&control, MESSAGE_REPLY);
+    AWAIT(log_has("failed over from verbs to tcp: a\\x0aforged line\n"));
+    TRUE(!log_has("a second time"));
+    channel_close(&control);
+    channel_close(&data);
+}

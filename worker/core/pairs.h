@@ -21,15 +21,14 @@ struct pairing {
 /* What two ports' addresses suggest, likeliest first. */
 enum reach { REACH_SAME_SUBNET, REACH_ROUTED, REACH_UNADDRESSED, REACH_NONE };
 
+/* Pairs are ordered by `is_unlikely`, `distance`, `reach`, `rate_gbps`, `guess` and `hops`. */
 struct port_pair {
     uint8_t own, peer; /* indexes into the lists */
-
-    /* What the pairs are ordered by, in this order. */
-    bool is_unlikely; /* its own port has likelier partners, so other ports' come before it */
+    bool is_unlikely;  /* its own port has likelier partners, so other ports' come before it */
+    uint8_t guess;     /* its place among its own port's partners of that reach and rate */
     enum distance distance;
     enum reach reach;
     uint32_t rate_gbps; /* of the slower port */
-    uint8_t guess;      /* its place among its own port's partners of that reach and rate */
     int hops;
 };
 

@@ -359,8 +359,9 @@ static int feed_link(struct uplink *uplink, int64_t now)
  * last_failure, if the link broke. */
 static int drive_link(struct uplink *uplink, int64_t now)
 {
-    if (uplink->link)
-        TRY(choice_transport(&uplink->choice)->progress(uplink->link, &uplink->last_failure));
+    if (!uplink->link)
+        return 0;
+    TRY(choice_transport(&uplink->choice)->progress(uplink->link, &uplink->last_failure));
     if (uplink->state == UPLINK_UP)
         return feed_link(uplink, now);
     if (!awaits_proof(uplink))

@@ -62,6 +62,9 @@ void server_launch(int port, const char *const *flags);
 const char *server_data_dir(void);
 const char *server_log(void);
 
+/* Whether a line of the aggregator's log has that text. */
+bool log_has(const char *text);
+
 /* Ends the aggregator with a signal, and waits for its exit. */
 void server_kill(int signal);
 

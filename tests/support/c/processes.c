@@ -71,6 +71,17 @@ const char *server_log(void)
     return server_path("log");
 }
 
+bool log_has(const char *text)
+{
+    FILE *log = fopen(server_log(), "re");
+    char line[512];
+    bool found = false;
+    while (fgets(line, sizeof line, log))
+        found |= strstr(line, text) != NULL;
+    fclose(log);
+    return found;
+}
+
 /* Starts `muster` with two NULL-terminated lists of arguments, and discards its output. */
 static pid_t spawn_muster(const char *const *first, const char *const *rest)
 {
