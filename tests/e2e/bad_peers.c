@@ -391,7 +391,7 @@ SERVED(bad_peers, a_link_gets_one_line_of_the_log_for_its_failover, LONG_LEASE)
     }
     channel_post(&control, REQUEST_PORTS, 7, NULL, 0);
     await_message(&control, MESSAGE_REPLY);
-    AWAIT(log_has("failed over from verbs to tcp: a\\x0aforged line\n"));
+    AWAIT(log_has("failed over from verbs to tcp: a\\x0Aforged line\n"));
     TRUE(!log_has("a second time"));
     channel_close(&control);
     channel_close(&data);
