@@ -1,5 +1,5 @@
 # Boots Debian's kernel in QEMU, for softroce-vm and softroce-pair. A guest has this machine's files
-# read-only, and the current directory writable.
+# read-only, and the current directory writable. It caches both, so it may miss later changes here.
 # shellcheck shell=bash
 PATH=$PATH:/usr/sbin:/sbin
 cache=${VM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/softroce-vm}
@@ -58,7 +58,7 @@ if [ -d "/uncovered$tools" ] && [ ! -d "/host$tools" ]; then
 fi
 work=$(cat /host/dev/job/cwd)
 mkdir -p "/host$work"
-mount -t 9p -o "$options,cache=mmap" work "/host$work"
+mount -t 9p -o "$options,cache=loose" work "/host$work"
 exec switch_root /host /bin/bash /dev/job/boot
 INIT
     chmod +x "$root/init"
@@ -79,6 +79,7 @@ prepare_vm() {
     echo "${XDG_CACHE_HOME:-$HOME/.cache}/muster" >"$1/tools"
     cat >"$1/boot" <<BOOT
 export PATH=$(printf %q "$PATH") HOME=/tmp SOFTROCE_VM=1
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 # looking for them reads every installed package
 ulimit -l unlimited
 ip link set lo up
 cd $(printf %q "$(pwd -P)") && bash /dev/job/main
@@ -90,11 +91,15 @@ BOOT
 # exec_vm JOB [QEMU_OPTION...]: becomes a guest that runs the script JOB/main, with its console on
 # the standard streams. It ends with its parent, even one that is killed.
 exec_vm() {
+    # These are for speed. Emulation takes `rep movsb` a byte at a time, is slow at page tables and
+    # AVX, and translates a program anew at each address where it is loaded.
+    local cpu=max,-erms,-fsrm,-la57,-pku,-smap,-smep,-avx,-avx2
+    local kernel='mitigations=off norandmaps init_on_alloc=0'
     exec setpriv --pdeathsig TERM timeout --foreground "${VM_TIMEOUT:-600}" \
-        qemu-system-x86_64 -accel "${VM_ACCEL:-tcg}" -cpu max \
+        qemu-system-x86_64 -accel "${VM_ACCEL:-tcg}" -cpu "$cpu" \
         -m "${VM_MEMORY:-4G}" -smp "${VM_CPUS:-2}" -nodefaults -nic none -display none -no-reboot \
         -serial stdio -kernel "$cache"/kernel/boot/vmlinuz-* -initrd "$initrd" \
-        -append 'console=ttyS0 quiet loglevel=0 panic=-1 mitigations=off' \
+        -append "console=ttyS0 quiet loglevel=0 panic=-1 $kernel" \
         -virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap \
         -virtfs "local,path=$(pwd -P),mount_tag=work,security_model=none" \
         -virtfs "local,path=$1,mount_tag=job,security_model=none" "${@:2}"
