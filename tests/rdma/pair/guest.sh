@@ -25,19 +25,29 @@ NETWORKS
 rdma link add rxe0 type rxe netdev rail0
 rdma link add rxe1 type rxe netdev rail1
 
+declare -A inputs # the descriptor that feeds each call
+
 # run CALL: in a process group of its own, so that a signal reaches all that it starts.
 run() {
-    set +e -m
-    bash "$1/command" </dev/null >>"$1/stdout" 2>>"$1/stderr" &
+    for input in "${inputs[@]}"; do
+        exec {input}>&-
+    done
+    trap - PIPE
+    setsid bash "$1/command" <&0 >>"$1/stdout" 2>>"$1/stderr" &
     echo $! >"$1/group"
-    wait -f $!
+    wait $!
     echo $? >"$1/status"
 }
 
+set +e
+trap : PIPE # a command may end before its input does
 : >"/dev/job/${machines[number]}.ready"
-while read -r request call; do
+while read -r request call text; do
+    input=${inputs[$call]:-}
     case $request in
-    run) run "/dev/job/$call" & ;;
-    stop) kill -TERM -- "-$(<"/dev/job/$call/group")" || true ;;
+    run) exec {input}> >(run "/dev/job/$call") && inputs[$call]=$input ;;
+    input) echo "$text" >&"$input" ;;
+    end-input) exec {input}>&- && unset "inputs[$call]" ;;
+    stop) kill -TERM -- "-$(<"/dev/job/$call/group")" ;;
     esac
 done
