@@ -349,7 +349,7 @@ bool choice_review_ports(struct link_choice *choice, int control, const struct p
     struct rails *rails = &choice->rails;
     if (rails_list(rails, choice->candidates[index].transport, control, ports, NULL) == 0) {
         rails_end_rests(rails);
-        choice->is_moving = rails_search_better(rails, REVIEW_SEARCH_MS, now);
+        choice->is_moving = rails_search_better(rails, false, REVIEW_SEARCH_MS, now);
     }
     if (!choice->is_moving)
         return review_candidates(choice, index + 1, control) == REVIEW_REPLACE;
@@ -367,7 +367,7 @@ bool choice_set_gpu(struct link_choice *choice, const char *pci_address, int64_t
         rails_stop(rails); /* and search again, in the new order */
         return true;
     }
-    choice->is_moving = rails_search_better(rails, SEARCH_MS, now);
+    choice->is_moving = rails_search_better(rails, true, SEARCH_MS, now);
     return choice->is_moving;
 }
 

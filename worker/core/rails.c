@@ -9,6 +9,7 @@ enum {
     /* A proof takes one round trip, and on RoCE a neighbour lookup at each end. */
     QUICK_INTERVAL_MS = 30,
     REDIAL_INTERVAL_MS = 80,
+    NEAREST_INTERVAL_MS = 120,
     PATIENT_INTERVAL_MS = 200,
     PATIENT_PAIRS = 2,
     BREAKS_BEFORE_REST = 2,
@@ -210,17 +211,42 @@ static size_t next_patient_pair(const struct rails *rails)
     return table->count;
 }
 
+/* The index of the first silent pair that is nearer the GPU than the one at `former`, or that. */
+static size_t nearer_silent_pair(struct pair_table *table, size_t former)
+{
+    for (size_t i = 0; former < table->count && i < former; i++)
+        if (history_of(table, i)->was_silent &&
+            table->pairs[i].distance < table->pairs[former].distance)
+            return i;
+    return former;
+}
+
+/* Goes on with a search for a better pair than the former one. Returns the index of the next to
+ * try, which in the end is the former's, or the table's count if there is none. */
+static size_t next_better_pair(struct rails *rails, bool has_time)
+{
+    struct pair_table *table = rails->table;
+    size_t former = rails->has_former ? find_pair(table, &rails->former) : table->count;
+    size_t index = former;
+    if (rails->round == ROUND_BETTER && has_time)
+        index = MIN(first_not_resting(table), former);
+    if (rails->round == ROUND_BETTER && rails->is_for_gpu && index == former) {
+        index = nearer_silent_pair(table, former);
+        rails->round = ROUND_NEAREST;
+    }
+    if (index == former)
+        rails->round = ROUND_NONE;
+    return index;
+}
+
 /* Takes the search's next pair in hand. Returns whether there is one. */
 static bool take_next_pair(struct rails *rails, int64_t now)
 {
     struct pair_table *table = rails->table;
     bool has_time = now < rails->round_ends_at;
     size_t index = table->count;
-    if (rails->round == ROUND_BETTER) {
-        size_t former = rails->has_former ? find_pair(table, &rails->former) : table->count;
-        index = has_time ? MIN(first_not_resting(table), former) : former;
-        if (index == former)
-            rails->round = ROUND_NONE;
+    if (rails->round == ROUND_BETTER || rails->round == ROUND_NEAREST) {
+        index = next_better_pair(rails, has_time);
     } else if (rails->round == ROUND_QUICK) {
         index = has_time ? next_quick_pair(rails) : table->count;
         if (index == table->count)
@@ -253,12 +279,14 @@ bool rails_search(struct rails *rails, int64_t limit_ms, int64_t now)
     return begin_round(rails, ROUND_QUICK, limit_ms, now);
 }
 
-bool rails_search_better(struct rails *rails, int64_t limit_ms, int64_t now)
+bool rails_search_better(struct rails *rails, bool for_gpu, int64_t limit_ms, int64_t now)
 {
     struct pair_table *table = rails->table;
     size_t former = rails->has_pair ? find_pair(table, &rails->name) : table->count;
-    if (first_not_resting(table) >= former)
+    if (first_not_resting(table) >= former &&
+        (!for_gpu || nearer_silent_pair(table, former) == former))
         return false;
+    rails->is_for_gpu = for_gpu;
     rails->search++;
     rails->former = rails->name;
     rails->has_former = rails->has_pair;
@@ -320,6 +348,8 @@ int64_t rails_proof_interval_ms(const struct rails *rails)
 {
     if (rails->round == ROUND_NONE)
         return REDIAL_INTERVAL_MS;
+    if (rails->round == ROUND_NEAREST)
+        return NEAREST_INTERVAL_MS;
     return rails->round == ROUND_PATIENT ? PATIENT_INTERVAL_MS : QUICK_INTERVAL_MS;
 }
 

@@ -15,6 +15,7 @@ struct pair_name {
 enum rails_round {
     ROUND_NONE,    /* the pair in hand has had a link up */
     ROUND_BETTER,  /* of the pairs that come before one that works */
+    ROUND_NEAREST, /* of the best silent pair that is nearer the GPU than one that works */
     ROUND_QUICK,   /* of all pairs */
     ROUND_PATIENT, /* of the best that were silent */
 };
@@ -51,6 +52,7 @@ struct rails {
     int patient_tries;
     struct pair_name former; /* to which ROUND_BETTER returns, if `has_former` */
     bool has_former;
+    bool is_for_gpu; /* so ROUND_NEAREST follows ROUND_BETTER */
 };
 
 bool pair_name_equal(const struct pair_name *a, const struct pair_name *b);
@@ -68,8 +70,9 @@ void rails_set_gpu(struct rails *rails, const char *pci_address);
 bool rails_search(struct rails *rails, int64_t limit_ms, int64_t now);
 
 /* Begins a search of the listed pairs that are better than the one in hand, if there is one, and
- * are not resting. Returns whether there is such a pair; if not, nothing has changed. */
-bool rails_search_better(struct rails *rails, int64_t limit_ms, int64_t now);
+ * are not resting. If it is `for_gpu`, the best silent pair that is nearer has a further, longer
+ * try. Returns whether there is such a pair; if not, the pair in hand stays. */
+bool rails_search_better(struct rails *rails, bool for_gpu, int64_t limit_ms, int64_t now);
 
 /* Takes note that the link on the pair in hand has failed, and decides what comes next: that pair
  * again, another, or none until the ports are listed anew. Returns false if the search has ended

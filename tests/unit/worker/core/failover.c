@@ -66,9 +66,38 @@ Test(failover, a_gpu_whose_rail_is_unreachable_gets_another)
     connect_on_rails(verbs_or_tcp, 2);
     cluster.rails[1] = RAIL_SILENT;
     uplink_set_gpu(uplink, "1", cluster.now);
-    TRUE(cluster_settle() < 400);
+    TRUE(cluster_settle() < 800);
     SAME_TEXT(cluster_link(), "rail0>rail0");
     EQUAL(uplink->choice.failovers, 0);
+}
+
+Test(failover, a_gpu_gets_its_nic_even_if_that_is_slow_to_prove)
+{
+    connect_on_rails(verbs_or_tcp, 2);
+    cluster.proof_ms = 400;
+    uplink_set_gpu(uplink, "1", cluster.now);
+    cluster_settle();
+    SAME_TEXT(cluster_link(), "rail1>rail1");
+}
+
+Test(failover, a_gpu_gets_its_nic_even_if_that_was_silent_at_first)
+{
+    cluster_make(verbs_or_tcp, 2);
+    cluster.rails[0] = RAIL_SILENT;
+    cluster_settle();
+    cluster.rails[0] = RAIL_WORKS;
+    uplink_set_gpu(uplink, "0", cluster.now);
+    cluster_settle();
+    SAME_TEXT(cluster_link(), "rail0>rail0");
+}
+
+Test(failover, a_busy_machine_has_longer_for_its_proof)
+{
+    cluster_make(verbs_or_tcp, 2);
+    cluster.turn_ms = 100;
+    cluster.proof_ms = 600;
+    cluster_settle();
+    EQUAL(cluster.link_requests, 1);
 }
 
 Test(failover, a_proof_that_is_slow_passes_in_the_patient_round)
