@@ -228,8 +228,8 @@ void proof_begin(struct gpu *gpu, uint64_t seed);
 /* Undoes proof_begin, for a ring that no push has used. */
 void proof_cancel(struct staging *staging, struct gpu *gpu);
 
-/* The uplink's on_link_up. */
-void proof_on_link_up(void *staging);
+/* The uplink's on_link_up. `argument` is the staging. */
+void proof_on_link_up(void *argument);
 
 /* Starts and ends test writes. Nothing is sent while a verdict is awaited. */
 void proof_step(struct staging *staging, int64_t now);

@@ -53,6 +53,16 @@ SERVED(paths, a_path_that_breaks_the_link_costs_no_rows, LONG_LEASE)
     SAME_TEXT(render(finish_and_wait(earlier), "id"), "0 1");
 }
 
+SERVED_WITH(paths, a_test_write_that_breaks_the_link_is_no_reason_to_leave_verbs, "--transports",
+            "verbs,tcp")
+{
+    setenv("MUSTER_TRANSPORT", "verbs,tcp", 1);
+    standin.dmabuf = NIC_FAULTS;
+    struct muster_stats stats = connect_and_expect_path(MIB, "peermem");
+    SAME_TEXT(stats.transport, "verbs");
+    EQUAL(stats.failovers, 0);
+}
+
 SERVED(paths, the_ring_is_halved_to_fit_bar1, LONG_LEASE)
 {
     standin.bar1_size = 3 * MIB / 2;
@@ -87,6 +97,33 @@ SERVED(paths, gpus_may_take_different_paths, LONG_LEASE)
     EQUAL(standin.bytes_to_host, sizeof(int64_t));
     SAME_TEXT(stats_of(worker).gpu_path, "pinned");
     CONTAINS(stats_of(worker).gpu_notes, "GPU 1: dmabuf: ");
+}
+
+SERVED(paths, each_new_link_is_proved_and_rows_on_the_gpu_follow_it, LONG_LEASE)
+{
+    const enum nic_support supports[] = {NIC_READS, NIC_CORRUPTS, NIC_READS, NIC_FAULTS};
+    const int64_t words = 20011;
+    CUstream stream = use_gpu(0);
+    muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = MIB));
+    muster_dataset *dataset = open_unkeyed(worker);
+    push_series(dataset, 0, 1, words, stream);
+    int64_t rows = 1;
+    for (size_t i = 0; i < COUNT_OF(supports); i++, rows += 3) {
+        flush(dataset);
+        size_t before = standin.bytes_to_host;
+        standin_hold(stream);
+        push_series(dataset, rows, 3, words, stream);
+        uint64_t reconnects = stats_of(worker).reconnects;
+        standin.dmabuf = supports[i];
+        cut_connections(false);
+        AWAIT(stats_of(worker).reconnects > reconnects);
+        standin_release(stream);
+        flush(dataset);
+        SAME_TEXT(stats_of(worker).transport, "verbs");
+        SAME_TEXT(stats_of(worker).gpu_path, supports[i] == NIC_READS ? "dmabuf" : "pinned");
+        EQUAL(standin.bytes_to_host - before, i == 0 ? 0 : 3 * words * 8);
+    }
+    verify_series(finish_and_wait(dataset), rows);
 }
 
 SERVED(paths, require_prefers_verbs_and_turns_a_fallback_into_an_error, LONG_LEASE)

@@ -5,12 +5,24 @@
 #include "tests/gpu/standin/places.h"
 #include "tests/gpu/standin/tensors.h"
 
-static struct muster_stats push_with_nearest_nic(const char *nic)
+/* Has a worker that may use those NICs push from a GPU that is beside `nearest`. */
+static struct muster_stats push_beside(const char *nearest, const char *nics, const char *path)
 {
-    place_gpu_beside(nic);
+    setenv("MUSTER_NICS", "=rail0", 1);
+    server_start(LONG_LEASE, 0);
+    setenv("MUSTER_NICS", nics, 1);
+    place_gpu_beside(nearest);
     muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = MIB));
-    push_and_expect_path(worker, "dmabuf");
+    CONTAINS(stats_of(worker).nic, "rail0");
+    push_and_expect_path(worker, path);
+    EQUAL(stats_of(worker).failovers, 0);
     return stats_of(worker);
+}
+
+static void stop(void)
+{
+    workers_close_all();
+    server_stop();
 }
 
 static long queue_pairs_on(const char *nic)
@@ -23,19 +35,31 @@ static long queue_pairs_on(const char *nic)
     return strtol(line, NULL, 10);
 }
 
-SERVED(rails, a_link_on_the_nearest_nic_stays, LONG_LEASE)
+Test(rails, a_link_on_the_nearest_nic_stays)
 {
-    EQUAL(push_with_nearest_nic("rail0").reconnects, 0);
+    EQUAL(push_beside("rail0", "rail", "dmabuf").reconnects, 0);
     EQUAL(queue_pairs_on("rail1/1"), 0);
+    stop();
 }
 
-SERVED(rails, a_link_moves_to_the_nearest_nic, LONG_LEASE)
+Test(rails, a_link_moves_to_the_nearest_nic)
 {
-    CONTAINS(push_with_nearest_nic("rail1").gpu_notes, "rail1: taken");
+    CONTAINS(push_beside("rail1", "rail", "dmabuf").nic, "rail1");
     EQUAL(queue_pairs_on("rail1/1"), 1);
+    stop();
 }
 
-SERVED(rails, a_link_moves_back_if_the_nearest_nic_has_no_route, "15")
+Test(rails, if_the_nearest_nic_reaches_nothing_a_far_one_sends_from_the_host)
 {
-    CONTAINS(push_with_nearest_nic("rxe0").gpu_notes, "rxe0: it is the NIC nearest the GPU, but");
+    struct muster_stats stats = push_beside("rxe0", "rail0,rxe0", "pinned");
+    CONTAINS(stats.nic, "rail0");
+    CONTAINS(stats.gpu_notes, "rail0 is across the CPU's host bridge (PHB)");
+    stop();
+}
+
+Test(rails, require_takes_a_far_nic_directly)
+{
+    setenv("MUSTER_GPUDIRECT", "require", 1);
+    CONTAINS(push_beside("rxe0", "rail0", "dmabuf").nic, "rail0");
+    stop();
 }

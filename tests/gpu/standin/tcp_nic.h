@@ -12,7 +12,7 @@ struct tcp_nic {
 };
 
 /* Has later links leave by this NIC. Until the first call they are plain tcp. */
-void tcp_nic_choose(const struct tcp_nic *nic);
+void tcp_nic_choose(const struct tcp_nic *next);
 
 /* Has the present link lose all that it is given from now on, as a cut cable does. */
 void tcp_nic_cut(void);
@@ -21,6 +21,6 @@ void tcp_nic_cut(void);
 size_t tcp_nic_lost_bytes(void);
 
 /* Breaks the present link, and waits for the next, which leaves by this NIC. */
-void tcp_nic_fail_over(const struct tcp_nic *nic);
+void tcp_nic_fail_over(const struct tcp_nic *next);
 
 #endif
