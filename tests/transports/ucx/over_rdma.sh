@@ -20,4 +20,4 @@ MUSTER_TEST_PORT=$port build/tests/ucx_ports --jobs 2 --filter 'fabric/*'
 export UCX_NET_DEVICES=$port MUSTER_TRANSPORT=ucx
 build/tests/ucx_interrupted --jobs 1
 build/tests/ucx_queue_pairs --jobs 2
-build/tests/conformance --jobs 2
+build/tests/conformance --jobs 1
