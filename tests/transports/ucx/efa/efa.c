@@ -1,5 +1,4 @@
-/* The ucx transport on a mock of AWS EFA. These run under on_mock.sh. The lease is long, so that
- * heartbeats cannot take the place of polls. */
+/* The ucx transport on a mock of AWS EFA. These run under on_mock.sh. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -61,7 +60,10 @@ SERVED(efa, lone_pushes_arrive_on_links_that_share_a_thread, LONG_LEASE)
         datasets[rank] = open_on(workers[rank], "val", MUSTER_OPEN_OPTIONS(.no_key = true));
     }
     const int64_t rows = (int64_t)RANKS * ROUNDS;
+    /* Without polls each flush would wait for a heartbeat, so they share one deadline. */
+    const int64_t give_up_at = clock_ms() + DEADLINE_MS;
     for (int64_t serial = 0; serial < rows; serial++) {
+        TRUE(clock_ms() < give_up_at);
         stream_push(datasets[serial / ROUNDS], serial, alternating_size(serial));
         flush(datasets[serial / ROUNDS]);
     }
