@@ -130,8 +130,8 @@ static void report_port(struct doctor *doctor, const struct port_trials *trials)
         doctor_report(doctor, "pair", VERDICT_WARNING,
                       "check its switch, and that both ends agree on subnet, partition and traffic "
                       "class; if it is for another network, leave it out with MUSTER_NICS=^NAME",
-                      "%s reaches none of the aggregator's ports; to %s: %s", own.text,
-                      member_text(likeliest, "aggregator_nic"), member_text(likeliest, "cause"));
+                      "%s reaches none of the aggregator's ports: %s", own.text,
+                      member_text(likeliest, "cause"));
     if (untried > 0)
         doctor_report(doctor, "pair", VERDICT_NOTE, "try fewer at a time, with MUSTER_NICS",
                       "time ran out with %zu of %s's pairs untried", untried, own.text);

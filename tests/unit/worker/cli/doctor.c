@@ -51,7 +51,7 @@ static int try_rail(const struct trial_target *target, const struct rdma_port *o
     char rail = own->nic[strlen("mlx5_")];
     if (same_rail && !strchr("245", rail) && (rail != '1' || visits > 1))
         return 0;
-    return FAIL(failure, MUSTER_E_TIMEOUT, "no answer");
+    return FAIL(failure, MUSTER_E_TIMEOUT, "%s is silent", peer->nic);
 }
 
 /* Checks the status of the one finding that begins with `start`, and returns its cure. */
@@ -104,8 +104,7 @@ Test(doctor, tries_every_pair_and_gives_each_gpu_the_nearest_nic_that_works)
                  "-    mlx5_5:1       -         -     none\n"
                  "-    mlx5_bond_0:1  -         -     -\n");
     expect_finding("ok", "mlx5_1:1 reaches 1 of");
-    expect_finding("warning",
-                   "mlx5_2:1 reaches none of the aggregator's ports; to mlx5_2:1: no ans");
+    expect_finding("warning", "mlx5_2:1 reaches none of the aggregator's ports: mlx5_2 is silent");
     expect_finding("note", "no port of this host reaches the aggregator's mlx5_2:1");
     expect_finding("note", "the aggregator has no port that mlx5_bond_0:1 could pair with");
     expect_finding("ok", "GPU 2's NIC is mlx5_3:1");
