@@ -3,6 +3,8 @@
 #include <arpa/inet.h>
 #include <glob.h>
 #include <limits.h>
+#include <net/ethernet.h>
+#include <netpacket/packet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -211,6 +213,19 @@ static void add_device_interfaces(const char *directory, const struct rdma_port 
     globfree(&found);
 }
 
+/* Adds the interfaces whose MAC address begins the first entry's GID, as an iWARP port's does. On
+ * some kernels nothing else ties Soft-iWARP to its interface. */
+static void add_interfaces_by_mac(const struct ifaddrs *interfaces, struct port_entries *out)
+{
+    const uint8_t *gid = out->entries[0].gid;
+    for (const struct ifaddrs *at = interfaces; at && !gid_is_empty(gid); at = at->ifa_next) {
+        const struct sockaddr_ll *link = (const struct sockaddr_ll *)at->ifa_addr;
+        if (link && link->sll_family == AF_PACKET && link->sll_halen == ETHER_ADDR_LEN &&
+            memcmp(link->sll_addr, gid, ETHER_ADDR_LEN) == 0)
+            add_interface(at->ifa_name, interfaces, out);
+    }
+}
+
 void port_read_entries(const char *directory, const struct rdma_port *port,
                        const struct rdma_settings *settings, const struct ifaddrs *interfaces,
                        struct port_entries *out)
@@ -230,4 +245,6 @@ void port_read_entries(const char *directory, const struct rdma_port *port,
     add_device_interfaces(directory, port,
                           port->kind == PORT_INFINIBAND && settings->partition.source, interfaces,
                           out);
+    if (port->kind == PORT_IWARP && out->count == 1)
+        add_interfaces_by_mac(interfaces, out);
 }
