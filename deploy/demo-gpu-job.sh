@@ -12,8 +12,7 @@ rank=(build/examples/digits_gpu examples/digits/digits.csv)
 if [ -n "$gpu" ]; then
     echo "GPU: $gpu, as its driver names it."
 else
-    echo "GPU: none. A stand-in for the CUDA driver holds the rows in memory that the CPU cannot" \
-        "read, and simulates the dma-buf registration."
+    describe_standin
     rank=(env LD_PRELOAD="$1" "${rank[@]}")
 fi
 
@@ -22,10 +21,12 @@ if [ -z "$nic" ]; then
     exec build/bin/muster run -n 4 -- "${rank[@]}"
 fi
 if [ -e "/sys/class/infiniband/$nic/parent" ]; then # only Soft-RoCE has this file
-    echo "NIC: $nic at $nic_address is Soft-RoCE: real verbs, on a device emulated in software."
+    echo "NIC: $nic is Soft-RoCE: real verbs, on a device emulated in software."
 elif [ ! -e "/sys/class/infiniband/$nic/device" ]; then
-    echo "NIC: $nic at $nic_address is on no bus, so it is emulated in software."
+    echo "NIC: $nic is on no bus, so it is emulated in software."
 else
-    echo "NIC: $nic at $nic_address."
+    echo "NIC: $nic."
 fi
-MUSTER_TRANSPORT=verbs exec build/bin/muster run --listen "$nic_address:0" -n 4 -- "${rank[@]}"
+# Ranks on the aggregator's own host would take shared memory. Only iWARP needs the port's address.
+MUSTER_TRANSPORT=verbs exec build/bin/muster run --listen "${nic_address:-127.0.0.1}:0" -n 4 -- \
+    "${rank[@]}"

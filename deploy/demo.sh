@@ -3,7 +3,7 @@
 #
 #   deploy/demo.sh           from host memory, on this machine
 #   deploy/demo.sh --rdma    from GPU memory, by RDMA WRITE. Without a GPU it uses a stand-in for the
-#                            CUDA driver, and without a NIC, Soft-RoCE in a virtual machine.
+#                            CUDA driver, and without a NIC, two virtual machines with Soft-RoCE.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source deploy/setup.sh
@@ -31,10 +31,10 @@ find_hardware
 if [ -n "$gpu$nic" ]; then
     deploy/demo-gpu-job.sh $standin
 fi
-# The virtual machine cannot reach a real GPU, so a machine that has only a GPU shows each half.
+# The virtual machines cannot reach a real GPU, so a machine that has only a GPU shows each half.
 if [ -z "$nic" ]; then
-    echo "This machine has no RDMA port, so a virtual machine boots. Its times say nothing about" \
-        "a GPU or a NIC." >&2
+    echo "This machine has no RDMA port, so two virtual machines boot. Their times say nothing" \
+        "about a GPU or a NIC." >&2
     need_packages rdma vm
-    tests/rdma/softroce-vm deploy/demo-gpu-job.sh $standin
+    tests/rdma/softroce-pair deploy/demo-two-machines.sh $standin
 fi

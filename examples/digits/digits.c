@@ -135,8 +135,10 @@ int main(int argc, char **argv)
         CALL(muster_wait(dataset, 60000, 0, &result, &error));
 #ifdef DIGITS_ON_GPU
     CALL(muster_stats(worker, &me, &error));
-    printf("rank %d pushed from %s over %s by the %s path, ", me.rank, gpu_name(), me.transport,
-           me.gpu_path);
+    printf("rank %d pushed from %s over %s ", me.rank, gpu_name(), me.transport);
+    if (*me.nic)
+        printf("(NIC %s to %s) ", me.nic, me.aggregator_nic);
+    printf("by the %s path, ", me.gpu_path);
     if (*me.gpu_notes)
         fprintf(stderr, "rank %d: %s\n", me.rank, me.gpu_notes);
 #else

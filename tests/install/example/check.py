@@ -40,7 +40,7 @@ print(f"{transport}: {seen[0]} at 1, 3 and 4 ranks, as scikit-learn has it")
 
 if transport == "verbs":
     text, values = check_job("demo", padding=3)
-    direct = r"^rank (\d) pushed from GPU \d \(Stand-in\) over verbs by the dmabuf path,"
+    direct = r"^rank (\d) pushed from GPU \d \(Stand-in\) over verbs \(NIC .+\) by the dmabuf path,"
     assert sorted(re.findall(direct, text, re.M)) == ["0", "1", "2", "3"], text
     assert "GPU: none. A stand-in" in text, text
     assert ("is Soft-RoCE" in text) or "rxe0" not in text, text
