@@ -3,7 +3,9 @@
 set -euo pipefail
 export MUSTER_TRANSPORT=verbs
 build/tests/conformance --jobs 1
+MUSTER_RDMA_CM=1 LEAK_ROUNDS=20 build/tests/conformance --jobs 1
 build/tests/rdma --jobs 2
+tests/transports/verbs/links.sh
 tests/install/example/run.sh build verbs build/example-verbs
 tests/transports/verbs/offered_addresses.sh
 tests/transports/verbs/open_files.sh

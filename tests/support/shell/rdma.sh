@@ -12,6 +12,14 @@ own_rdma_address() {
     done | awk 'NR == 1'
 }
 
+# Installs what the Soft-RoCE machines need, or skips.
+need_virtual_machines() {
+    if [ "$(uname -m)" != x86_64 ] || ! grep -qx ID=debian /etc/os-release; then
+        skip "the virtual machines with Soft-RoCE need Debian on x86-64"
+    fi
+    need_packages vm
+}
+
 # on_rdma_device COMMAND...: runs it with MUSTER_TEST_HOST set to an address on the device.
 on_rdma_device() {
     local address
@@ -19,11 +27,9 @@ on_rdma_device() {
     if [ -n "$address" ]; then
         echo "Using this machine's RDMA device at $address"
         MUSTER_TEST_HOST=$address "$@"
-    elif [ "$(uname -m)" = x86_64 ] && grep -qx ID=debian /etc/os-release; then
-        need_packages vm
+    else
+        need_virtual_machines
         echo "Using Soft-RoCE in a virtual machine"
         VM_TIMEOUT=1200 tests/rdma/softroce-vm env CI="${CI:-}" MUSTER_TEST_HOST=192.0.2.1 "$@"
-    else
-        skip "there is no RDMA device, and the virtual machine needs Debian on x86-64"
     fi
 }

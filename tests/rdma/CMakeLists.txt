@@ -1,0 +1,4 @@
+pkg_check_modules(RANK_JANSSON REQUIRED IMPORTED_TARGET jansson)
+add_executable(scripted_gpu_rank scripted_gpu_rank.c)
+target_link_libraries(scripted_gpu_rank PRIVATE standin worker PkgConfig::RANK_JANSSON)
+target_include_directories(scripted_gpu_rank PRIVATE ${PROJECT_SOURCE_DIR})
