@@ -36,7 +36,7 @@ def run(script, *names):
 
 def test_every_benchmark_of_one_host_is_measured():
     measured, skipped = run("tests/bench/run.sh")
-    assert skipped == {"verbs"}
+    assert skipped == {"verbs", "rails"}
     assert measured | skipped == {name for name, each in BENCHMARKS.items() if 1 in each.hosts}
 
 

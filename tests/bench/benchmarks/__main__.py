@@ -85,7 +85,8 @@ def _set_up(options: argparse.Namespace) -> Iterator[tuple[Lab, list[str]]]:
 
 def _run(name: str, lab: Lab, named: bool) -> Rows:
     """Runs one benchmark. `named` says that the command line asked for it."""
-    if name == "verbs" and lab.quick and not named and lab.address == host.LOOPBACK:
+    boots_a_machine = name == "rails" or (name == "verbs" and lab.address == host.LOOPBACK)
+    if boots_a_machine and lab.quick and not named:
         return iter([Gap(BENCHMARKS[name].summary, "--quick runs it only if it is named")])
     return BENCHMARKS[name].run(lab)
 

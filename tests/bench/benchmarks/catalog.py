@@ -41,6 +41,9 @@ BENCHMARKS = {
     "tcp": Benchmark("wires.tcp", (1,), "The tcp transport, against a bare OpenSSL stream"),
     "ucx": Benchmark("wires.ucx", (1, 2), "The ucx transport, against ucx_perftest"),
     "verbs": Benchmark("wires.verbs", (1, 2), "The verbs transport, against ib_write_bw"),
+    "rails": Benchmark(
+        "rails.rails", (1,), "Pushes and unreachable rails, on two virtual machines"
+    ),
     "straggler": Benchmark("waiting.straggler", (1,), "What a slow rank costs the others"),
     "removal": Benchmark("sharing.removal", (1,), "What one job's slow removal costs another"),
     "journal": Benchmark("journal.journal", (1,), "What the default journal costs"),

@@ -1,0 +1,142 @@
+"""`verbs` between the two virtual machines of tests/rdma/softroce-pair."""
+
+import contextlib
+import functools
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from unittest import mock
+
+from benchmarks import perftest
+from benchmarks.lab import Lab
+from benchmarks.program import Program
+from benchmarks.rows import Failure, Gap, Goal, Ratio, Row, Rows, interleave
+from benchmarks.team import ANSWER_TIMEOUT_SECONDS
+
+MIB = 2**20
+AGGREGATOR = "192.0.2.1"
+MACHINES = {"aggregator": 1, "workers": 2}  # the last byte of each one's addresses
+WHERE = "between two Soft-RoCE machines (not a NIC)"
+
+
+def _run(*command: str) -> None:
+    ended = perftest.run(list(command))
+    if ended.returncode != 0:
+        raise Failure(f"`{' '.join(command)}` failed: {ended.stdout}{ended.stderr}")
+
+
+@contextlib.contextmanager
+def _machines() -> Iterator[None]:
+    """Boots them, and lets this process use `on` and `rail`."""
+    command = ["tests/rdma/softroce-pair", "sh", "-c", "printenv SOFTROCE_PAIR PATH && exec cat"]
+    with subprocess.Popen(
+        command,
+        env={"VM_TIMEOUT": str(4 * ANSWER_TIMEOUT_SECONDS)} | dict(os.environ),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as pair:
+        assert pair.stdout
+        found = {name: pair.stdout.readline().rstrip("\n") for name in ("SOFTROCE_PAIR", "PATH")}
+        if not all(found.values()):
+            raise Failure("the virtual machines did not boot")
+        with mock.patch.dict(os.environ, found):
+            yield
+
+
+@contextlib.contextmanager
+def _served_rank(path: str, *arguments: object, nics: str) -> Iterator[Program]:
+    """A fresh aggregator on its machine, and a program on the other that may use `nics`."""
+    lab = Lab(AGGREGATOR, None, quick=False)
+    with lab.aggregator("verbs", under=("on", "-i", "aggregator")) as aggregator:
+        variables = aggregator.environment | {"MUSTER_NICS": nics, "MUSTER_WORLD_SIZE": "1"}
+        under = "on", "-i", "workers", "env", *map("=".join, variables.items())
+        with contextlib.closing(Program(path, *arguments, under=under)) as program:
+            yield program
+
+
+def _connect_seconds(nics: str) -> float:
+    for machine in MACHINES:
+        _run("on", machine, "ip", "neighbour", "flush", "all")
+    with _served_rank("bench/crowd", 1, 1, nics=nics) as rank:
+        return rank.ask("connect")[0]
+
+
+def _from_either_nic() -> float:
+    """The slower of two workers, each with one NIC, which reaches one of the aggregator's two."""
+    return max(_connect_seconds("rxe0"), _connect_seconds("rxe1"))
+
+
+def _with_both_nics() -> float:
+    return max(_connect_seconds("rxe") for _ in range(2))
+
+
+def _with_either_rail_cut() -> float:
+    seconds = []
+    for rail in "01":
+        _run("rail", "cut", rail)
+        seconds.append(_connect_seconds("rxe"))
+        _run("rail", "up", rail)
+    return max(seconds)
+
+
+def _readdress_rail_1(address: str) -> None:
+    for machine, number in MACHINES.items():
+        script = f"ip -4 address flush dev rail1 && ip address add {address}{number}/24 dev rail1"
+        _run("on", machine, "sh", "-c", script)
+    _run("rail", "up", "1")
+
+
+def _swap_the_aggregators_names() -> None:
+    renames = ("rxe0", "spare"), ("rxe1", "rxe0"), ("spare", "rxe1")
+    script = " && ".join(f"rdma dev set {old} name {new}" for old, new in renames)
+    _run("on", "aggregator", "sh", "-c", script)
+
+
+def _with_no_hints() -> float:
+    """Both rails are in one subnet, and a NIC's namesake is on the rail that it does not reach."""
+    _readdress_rail_1("198.51.100.1")
+    _swap_the_aggregators_names()
+    seconds = _from_either_nic()
+    _swap_the_aggregators_names()
+    _readdress_rail_1("203.0.113.")
+    return seconds
+
+
+def _set_up_rows(lab: Lab) -> Rows:
+    cases: list[tuple[str, Callable[[], float], Callable[[], float]]] = [
+        ("one of two rails cut", _with_either_rail_cut, _with_both_nics),
+        ("both rails in one subnet, and names crossed", _with_no_hints, _from_either_nic),
+    ]
+    for case, hindered, plain in cases:
+        ours, theirs = interleave(lab.passes(), hindered, plain)
+        peer = "whole rails, each in its own subnet"
+        yield Row(
+            f"Connecting {WHERE}: {case}", peer, "s", ours, theirs, Goal(Ratio.MORE, at_most=1)
+        )
+
+
+def _write_rate(count: int) -> float:
+    command = ["ib_write_bw", "--ib-dev=rxe0", "--gid-index=1", *perftest.write_flags(MIB, count)]
+    client = functools.partial(perftest.run, ["on", "workers", *command, AGGREGATOR])
+    return perftest.bandwidth(perftest.measure(["on", "aggregator", *command], client))
+
+
+def _rate_row(lab: Lab) -> Row:
+    count = lab.size(128, 8)
+    with _served_rank("bench/stream", MIB, count, nics="rxe0") as rank:
+        ours, theirs = interleave(
+            lab.passes(), lambda: MIB * count / rank.ask()[0], lambda: _write_rate(count)
+        )
+    goal = Goal(Ratio.TIMES, at_least=0.9)
+    return Row(f"1 MiB pushes {WHERE}", "`ib_write_bw`", "B/s", ours, theirs, goal)
+
+
+def rails(lab: Lab) -> Rows:
+    if not all(map(shutil.which, ("qemu-system-x86_64", "ib_write_bw"))):
+        yield Gap(f"`verbs` {WHERE}", "it needs perftest, and what `tests/run.sh rdma` installs")
+        return
+    with _machines():
+        yield _rate_row(lab)
+        yield from _set_up_rows(lab)
