@@ -112,6 +112,30 @@ void doctor_note_link(struct doctor *doctor, const struct muster_stats *stats)
     json_array_append_new(doctor->pairs, linked);
 }
 
+/* Reports why a port has no pair to try. */
+static void report_no_peer(struct doctor *doctor, const struct rdma_port *own,
+                           const struct port_list *peers)
+{
+    struct port_name name = doctor_port_name(own->nic, own->number);
+    const struct listed_port *alike = NULL;
+    for (size_t i = 0; i < peers->count; i++)
+        if (peers->ports[i].kind == own->kind)
+            alike = &peers->ports[i];
+    if (!alike)
+        doctor_report(doctor, "pair", VERDICT_NOTE, "none, if it is for another network",
+                      "the aggregator has no port that %s could pair with", name.text);
+    else if (alike->uses_rdma_cm)
+        doctor_report(doctor, "pair", VERDICT_NOTE,
+                      "to pair ports, unset MUSTER_RDMA_CM for the aggregator",
+                      "%s is not tried: the aggregator connects by rdma_cm", name.text);
+    else
+        doctor_report(doctor, "pair", VERDICT_WARNING,
+                      "give both ends' ports addresses of one IP version, and the aggregator this "
+                      "host's MUSTER_IB_GID_INDEX, NCCL_IB_GID_INDEX or NCCL_IB_ADDR_FAMILY",
+                      "%s's GID %d is of another IP version than the aggregator's GIDs", name.text,
+                      own->gid_index);
+}
+
 /* Reports how many of the aggregator's ports one of this host's has reached, or why none. */
 static void report_port(struct doctor *doctor, const struct port_trials *trials)
 {
@@ -121,15 +145,14 @@ static void report_port(struct doctor *doctor, const struct port_trials *trials)
     size_t untried = count_pairs(trials->pairs, NULL, NULL, "untried");
     const json_t *likeliest = json_array_get(trials->pairs, 0);
     if (count == 0)
-        doctor_report(doctor, "pair", VERDICT_NOTE, "none, if it is for another network",
-                      "the aggregator has no port that %s could pair with", own.text);
+        report_no_peer(doctor, trials->own, trials->survey->peers);
     else if (reached > 0)
         doctor_report(doctor, "pair", VERDICT_OK, NULL, "%s reaches %zu of the aggregator's ports",
                       own.text, reached);
     else if (untried < count)
         doctor_report(doctor, "pair", VERDICT_WARNING,
                       "check its switch, and that both ends agree on subnet, partition and traffic "
-                      "class; if it is for another network, leave it out with MUSTER_NICS=^NAME",
+                      "class; if it is for another network, leave it out with MUSTER_NICS=^=NAME",
                       "%s reaches none of the aggregator's ports: %s", own.text,
                       member_text(likeliest, "cause"));
     if (untried > 0)

@@ -123,6 +123,21 @@ Test(doctor, starts_no_trial_after_its_deadline)
     tear_down_node();
 }
 
+Test(doctor, says_why_a_port_has_no_pair_to_try)
+{
+    set_up_node();
+    const struct pair_survey survey = {NULL, &peers, try_rail, INT64_MAX};
+    peers = (struct port_list){.count = 2};
+    peers.ports[0] = (struct listed_port){"mlx5_0", 1, PORT_INFINIBAND, .uses_rdma_cm = true};
+    peers.ports[1] = (struct listed_port){"mlx5_1", 1, PORT_ROCE, .gid = {0xFE, 0x80, [15] = 1}};
+    doctor_survey_pairs(&doctor, &survey);
+    EQUAL(trial_count, 0);
+    expect_finding("note", "mlx5_0:1 is not tried: the aggregator connects by rdma_cm");
+    CONTAINS(expect_finding("warning", "mlx5_bond_0:1's GID 3 is of another IP version"),
+             "NCCL_IB_GID_INDEX");
+    tear_down_node();
+}
+
 Test(doctor, shows_the_nic_that_a_push_took_and_escapes_the_aggregators_names)
 {
     set_up_node();
