@@ -257,6 +257,17 @@ static struct link_text describe_link(const struct chosen_link *link)
     return out;
 }
 
+/* After a failover, has the next open look for a better link. But a pair that is unfit would pass
+ * that look and then hold up the rows again, so each in a row doubles the opens until the next. */
+static void plan_review_after_failover(struct link_choice *choice)
+{
+    bool was_unfit = has_rails(choice, choice->last.candidate) &&
+                     rails_is_unfit(&choice->rails, &choice->last.pair);
+    choice->unfit_period = was_unfit ? MIN(MAX(2 * choice->unfit_period, 1), MAX_REVIEW_PERIOD) : 0;
+    choice->opens_to_skip = MAX(choice->unfit_period, 1) - 1;
+    choice->review_from = choice->review_period = 0;
+}
+
 bool choice_on_link_up(struct link_choice *choice, const struct link *link, int64_t now,
                        struct muster_error *failover)
 {
@@ -268,7 +279,7 @@ bool choice_on_link_up(struct link_choice *choice, const struct link *link, int6
                   describe_link(&choice->last).text, describe_link(&chosen).text,
                   choice->loss.message);
         choice->failovers++;
-        choice->review_from = choice->opens_to_skip = choice->review_period = 0;
+        plan_review_after_failover(choice);
     } else if (choice->is_moving && !is_like_last_link(choice)) {
         choice->opens_to_skip = choice->review_period = 0;
     } else if (!has_had_link(choice)) {
@@ -317,6 +328,7 @@ static enum review review_candidates(struct link_choice *choice, size_t start, i
         if (has_rails(choice, i))
             return REVIEW_NEEDS_PORTS;
         if (!candidate->is_ruled_out && i < choice->current) {
+            rails_stop(&choice->rails); /* or the new link would be asked for on that pair */
             make_current(choice, i);
             choice->is_moving = true;
             return REVIEW_REPLACE;

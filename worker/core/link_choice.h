@@ -54,6 +54,7 @@ struct link_choice {
     int64_t review_from;    /* no open before this time tries */
     uint32_t opens_to_skip; /* before the next try */
     uint32_t review_period; /* in opens; it doubles with each try */
+    uint32_t unfit_period;  /* likewise, with each failover in a row from a pair that is unfit */
 };
 
 /* The current candidate's transport, or NULL if it has not been loaded. */

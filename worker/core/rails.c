@@ -8,6 +8,8 @@
 enum {
     /* A proof takes one round trip, and on RoCE a neighbour lookup at each end. */
     QUICK_INTERVAL_MS = 30,
+    /* InfiniBand has no such lookup, and its addresses often leave every partner to be tried. */
+    LATER_GUESS_INTERVAL_MS = 10,
     REDIAL_INTERVAL_MS = 80,
     NEAREST_INTERVAL_MS = 120,
     PATIENT_INTERVAL_MS = 200,
@@ -179,6 +181,7 @@ static void take_pair(struct rails *rails, size_t index)
     rails->has_pair = true;
     rails->name = name;
     rails->port = rails->table->own[rails->table->pairs[index].own];
+    rails->is_later_guess = rails->table->pairs[index].guess > 0;
 }
 
 /* The index of the first pair that has not failed, or the table's count. */
@@ -332,6 +335,12 @@ void rails_on_link_up(struct rails *rails)
     rails->round = ROUND_NONE;
 }
 
+bool rails_is_unfit(const struct rails *rails, const struct pair_name *name)
+{
+    size_t index = find_pair(rails->table, name);
+    return index < rails->table->count && history_of(rails->table, index)->is_unfit;
+}
+
 void rails_stop(struct rails *rails)
 {
     rails->has_pair = false;
@@ -350,7 +359,10 @@ int64_t rails_proof_interval_ms(const struct rails *rails)
         return REDIAL_INTERVAL_MS;
     if (rails->round == ROUND_NEAREST)
         return NEAREST_INTERVAL_MS;
-    return rails->round == ROUND_PATIENT ? PATIENT_INTERVAL_MS : QUICK_INTERVAL_MS;
+    if (rails->round == ROUND_PATIENT)
+        return PATIENT_INTERVAL_MS;
+    return rails->port.kind == PORT_INFINIBAND && rails->is_later_guess ? LATER_GUESS_INTERVAL_MS
+                                                                        : QUICK_INTERVAL_MS;
 }
 
 void rails_free(struct rails *rails)

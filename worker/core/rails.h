@@ -43,6 +43,7 @@ struct rails {
     bool has_pair;
     struct pair_name name;
     struct rdma_port port; /* its own */
+    bool is_later_guess;   /* that port has a likelier partner */
     int breaks;            /* of its links, with rows to deliver, since `first_break_at` */
     int64_t first_break_at;
 
@@ -81,6 +82,10 @@ bool rails_on_failure(struct rails *rails, enum pair_failure failure, int64_t no
 
 /* Takes note that a link is up on the pair in hand, which ends any search. */
 void rails_on_link_up(struct rails *rails);
+
+/* Whether that pair was last left because it passes the proof, but its links are of no use. The
+ * ports must have been listed. */
+bool rails_is_unfit(const struct rails *rails, const struct pair_name *name);
 
 /* Ends any search, and lets go of the pair in hand. */
 void rails_stop(struct rails *rails);

@@ -71,6 +71,16 @@ Test(failover, a_gpu_whose_rail_is_unreachable_gets_another)
     EQUAL(uplink->choice.failovers, 0);
 }
 
+Test(failover, a_gpus_dead_rail_costs_under_a_second_with_eight_partners_to_try)
+{
+    connect_on_rails(verbs_or_tcp, 8);
+    cluster.rails[5] = RAIL_SILENT;
+    uplink_set_gpu(uplink, "5", cluster.now);
+    TRUE(cluster_settle() < 1000);
+    SAME_TEXT(cluster_link(), "rail0>rail0");
+    EQUAL(cluster.link_requests, 1 + 8 + 1 + 1);
+}
+
 Test(failover, a_gpu_gets_its_nic_even_if_that_is_slow_to_prove)
 {
     connect_on_rails(verbs_or_tcp, 2);
@@ -270,6 +280,35 @@ Test(failover, the_next_open_goes_back_to_the_best_link)
     SAME_TEXT(cluster_link(), "rail0>rail0");
     EQUAL(uplink->choice.failovers, 2);
     EQUAL(client_reconnects(&cluster.client), 2);
+}
+
+Test(failover, an_open_goes_back_from_verbs_to_local)
+{
+    static const char *const names[] = {"local", "verbs", NULL};
+    cluster.withheld = transport_bit("local");
+    connect_on_rails(names, 2);
+    cluster.withheld = 0;
+    client_reconnect(&cluster.client, cluster.now);
+    cluster_run(5000);
+    cluster_open();
+    SAME_TEXT(cluster_link(), "local");
+}
+
+Test(failover, few_passes_wait_for_a_rail_that_passes_the_proof_but_loses_rows)
+{
+    connect_on_rails(verbs_or_tcp, 1);
+    cluster.rails[0] = RAIL_LOSES_ROWS;
+    int slow_passes = 0;
+    for (int i = 0; i < 100; i++) {
+        cluster_open();
+        cluster_push(10);
+        slow_passes += cluster_settle() > 1000;
+    }
+    EQUAL(slow_passes, 7);
+    cluster.rails[0] = RAIL_WORKS;
+    for (int i = 0; i < 64; i++)
+        cluster_open();
+    SAME_TEXT(cluster_link(), "rail0>rail0");
 }
 
 Test(failover, opens_leave_the_best_link_alone)

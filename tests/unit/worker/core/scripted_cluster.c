@@ -104,7 +104,7 @@ static int list_ports(const struct rdma_settings *settings, int control, struct 
     return *count ? 0 : FAIL(failure, MUSTER_E_UNSUPPORTED, "every port is down");
 }
 
-static const struct transport verbs, tcp;
+static const struct transport verbs, tcp, local;
 
 static int make_link(const struct link_params *params, struct link **out,
                      struct muster_error *unused)
@@ -132,7 +132,7 @@ static int dial_link(const struct link_params *params, struct link **out,
                      struct muster_error *failure)
 {
     TRY(make_link(params, out, failure));
-    (*out)->transport = &tcp;
+    (*out)->transport = choice_transport(&cluster.client.uplink.choice);
     return connect_link(*out, params, failure);
 }
 
@@ -184,12 +184,14 @@ static const struct transport verbs = {"verbs",
                                        .close = close_link};
 static const struct transport tcp = {"tcp", .dial = dial_link, .progress = progress,
                                      .send = send_bytes, .close = close_link};
+static const struct transport local = {"local", .dial = dial_link, .progress = progress,
+                                       .send = send_bytes, .close = close_link};
 
 static int find_transport(const char *name, const struct transport **out,
                           struct muster_error *failure)
 {
     (void)failure;
-    *out = strcmp(name, "verbs") == 0 ? &verbs : &tcp;
+    *out = strcmp(name, "verbs") == 0 ? &verbs : strcmp(name, "tcp") == 0 ? &tcp : &local;
     TRUE(strcmp(name, (*out)->name) == 0);
     return 0;
 }
@@ -241,7 +243,8 @@ static void answer_link_request(struct message *message)
     wire.peer = rail_of(request.nic);
     wire.link.peer_port.number = request.port;
     snprintf(wire.link.peer_port.nic, NIC_NAME_BYTES, "%s", request.nic);
-    aggregator.awaits_proof = strcmp(request.text, "verbs") != 0 || cluster.refusals-- <= 0;
+    bool is_verbs = strcmp(request.text, "verbs") == 0;
+    aggregator.awaits_proof = is_verbs ? cluster.refusals-- <= 0 : !request.nic[0];
     if (aggregator.awaits_proof)
         send_link_message(MESSAGE_OFFER, (struct link_message){.position = aggregator.stored});
     else

@@ -1,5 +1,6 @@
 /* A real client on a scripted clock, with a scripted aggregator and fabric. Both hosts have the
- * ports rail0:1, rail1:1 and so on. The transports are "verbs" and "tcp", and carry only counts. */
+ * ports rail0:1, rail1:1 and so on. The transports are "local", "verbs" and "tcp", and carry only
+ * counts. */
 #ifndef TESTS_UNIT_WORKER_CORE_SCRIPTED_CLUSTER_H
 #define TESTS_UNIT_WORKER_CORE_SCRIPTED_CLUSTER_H
 
