@@ -1,6 +1,6 @@
 muster_layer(USES common/net
-  SOURCES local.c modules.c nic_filter.c port_errors.c port_tables.c ports.c rdma_settings.c
-          registry.c set.c sysfs.c tcp.c topology.c ucx/devices.c ucx/loader.c)
+  SOURCES local.c modules.c nic_filter.c port_cache.c port_errors.c port_tables.c ports.c
+          rdma_settings.c registry.c set.c sysfs.c tcp.c topology.c ucx/devices.c ucx/loader.c)
 target_link_libraries(${layer} PUBLIC ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_property(SOURCE modules.c PROPERTY

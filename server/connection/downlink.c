@@ -1,6 +1,6 @@
 #include "server/connection/downlink.h"
 
-#include "common/transport/ports.h"
+#include "common/transport/port_cache.h"
 #include "server/connection/ingest.h"
 #include "server/connection/link_stats.h"
 #include "server/job/job_lock.h"
@@ -71,8 +71,9 @@ static int list_ports(const struct connection *connection, const struct transpor
 {
     if (!transport->list_ports)
         return FAIL(error, MUSTER_E_UNSUPPORTED, "%s has no ports", transport->name);
-    return transport->list_ports(connection->aggregator->rdma,
-                                 channel_descriptor(&connection->channel), ports, count, error);
+    const struct aggregator *aggregator = connection->aggregator;
+    return port_cache_list(aggregator->port_cache, transport, aggregator->rdma,
+                           channel_descriptor(&connection->channel), ports, count, error);
 }
 
 int downlink_on_ports_request(struct connection *connection, struct message *message,

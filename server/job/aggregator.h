@@ -38,6 +38,7 @@ struct policy {
     uint64_t job_connections;
 };
 
+struct port_cache;
 struct rdma_settings;
 
 /* Which transports workers may use. */
@@ -61,7 +62,8 @@ struct aggregator {
     struct policy policy;
     struct transport_policy transports;
     const struct rdma_settings *rdma;
-    bool embedded;           /* it ends with the job */
+    struct port_cache *port_cache; /* or NULL */
+    bool embedded;                 /* it ends with the job */
     const char *run_id;      /* if it serves one run, a launch's identity for that; else NULL */
     struct disk *disk;       /* for rows that are not in memory */
     struct journal *journal; /* on that disk, or NULL */

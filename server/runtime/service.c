@@ -12,7 +12,7 @@
 #include "common/base/random.h"
 #include "common/compute/budget.h"
 #include "common/net/tls_library.h"
-#include "common/transport/transport.h"
+#include "common/transport/port_cache.h"
 #include "server/base/hash.h"
 #include "server/base/log.h"
 #include "server/job/tick.h"
@@ -32,6 +32,9 @@ enum { MAX_LOOPS = 8, MIN_POOL_THREADS = 2, ACCEPT_PAUSE_MS = 100, MAX_NEW_SOCKE
 /* An ingest thread takes four descriptors, so they get an eighth of the limit at most. */
 enum { DESCRIPTORS_FOR_EACH_LOOP = 32 };
 enum { UCX_DESCRIPTORS_FOR_EACH_LOOP = 6 };
+
+/* How old a list of RDMA ports may be. Each link checks its own port anew. */
+enum { PORT_LIST_MS = 200 };
 
 struct service {
     struct aggregator aggregator;
@@ -263,6 +266,7 @@ static int start_all_parts(struct service *service, const struct service_config 
         .policy = config->policy,
         .transports = config->transports,
         .rdma = &service->rdma,
+        .port_cache = port_cache_new(PORT_LIST_MS), /* it can do without */
         .embedded = config->embedded,
         .run_id = config->run_id,
         .disk = &service->directory.disk,
@@ -401,6 +405,7 @@ void service_free(struct service *service)
     pool_stop(service->directory.disk.sync_pool);
     pool_stop(service->directory.disk.cleanup_pool);
     aggregator_free(&service->aggregator);
+    port_cache_free(service->aggregator.port_cache);
     stop_disk(service);
     alarm_free(&service->ticker);
     if (service->accept_again)
