@@ -5,6 +5,7 @@
 #include "common/wire/greeting.h"
 #include "server/connection/answers.h"
 #include "server/connection/downlink.h"
+#include "server/connection/link_stats.h"
 #include "server/connection/pending.h"
 #include "server/connection/requests.h"
 #include "server/job/job_lock.h"
@@ -40,6 +41,8 @@ static void release_session(struct connection *connection, enum session_exit exi
     if (!session)
         return;
     struct job *job = session->job;
+    if (exit != EXIT_GOODBYE)
+        link_stats_count_error(connection);
     downlink_close(connection);
     job_lock(job);
     pending_cancel_all(connection);

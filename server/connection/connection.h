@@ -50,6 +50,7 @@ struct connection {
     struct nonce offered_ticket;
     struct link_ticket ticket;
     struct port_counters *port_counters; /* while the link is up on an RDMA port; else NULL */
+    struct port_counters *failed_port;   /* of a link whose failure is not yet counted, or NULL */
     struct frame_header frame;
     size_t frame_received; /* counting the header */
 };

@@ -80,6 +80,7 @@ int downlink_on_ports_request(struct connection *connection, struct message *mes
                               struct muster_error *error)
 {
     TRY(message_check(message, error));
+    link_stats_count_error(connection);
     struct rdma_port ports[MAX_RDMA_PORTS];
     struct port_list list = {0};
     struct muster_error problem;
@@ -177,6 +178,7 @@ int downlink_on_request(struct connection *connection, struct message *message,
         return FAIL(error, MUSTER_E_PROTOCOL, "a reader asked for a link");
     if (request.code)
         link_stats_error(connection);
+    link_stats_count_error(connection);
     downlink_close(connection);
     connection->link_attempt = request.attempt;
     struct muster_error refusal;

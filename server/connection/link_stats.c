@@ -33,8 +33,15 @@ void link_stats_up(struct connection *connection)
 void link_stats_error(struct connection *connection)
 {
     if (connection->port_counters)
-        connection->port_counters->errors++;
+        connection->failed_port = connection->port_counters;
     link_stats_closed(connection);
+}
+
+void link_stats_count_error(struct connection *connection)
+{
+    if (connection->failed_port)
+        connection->failed_port->errors++;
+    connection->failed_port = NULL;
 }
 
 void link_stats_closed(struct connection *connection)

@@ -242,6 +242,29 @@ Test(nics, count_no_error_for_a_pair_out_of_reach_or_a_link_that_is_given_up)
     stop();
 }
 
+Test(nics, count_no_error_for_a_link_that_a_worker_closes_ahead_of_its_goodbye)
+{
+    add_port("mlx5_0", 1, "ACTIVE");
+    start();
+    link_again("mlx5_0", "mlx5_0", true);
+    cut_link();
+    rig_send_buffer(MESSAGE_GOODBYE, &(struct buffer){0});
+    rig_run();
+    CONTAINS(table_of(TOTALS), "mlx5_0:1  active      0    0 B       0\n");
+    stop();
+}
+
+Test(nics, count_an_error_for_a_link_that_fails_with_its_control_connection)
+{
+    add_port("mlx5_0", 1, "ACTIVE");
+    start();
+    link_again("mlx5_0", "mlx5_0", true);
+    cut_link();
+    connection_close(&rig.connection, rig.now);
+    CONTAINS(table_of(TOTALS), "mlx5_0:1  active      0    0 B       1\n");
+    stop();
+}
+
 Test(nics, have_states_at_most_a_second_old_and_stay_listed_when_they_vanish)
 {
     add_port("mlx5_0", 1, "ACTIVE");
