@@ -55,10 +55,12 @@ uint64_t host_copy_step(struct staging *staging, uint64_t end, const struct must
 {
     const struct uplink *uplink = &staging->shared->client.uplink;
     struct host_copy *copy = &staging->host_copy;
-    /* Even if a newer link could send them, their places must not be freed under the copy. */
-    if (host_copy_is_pending(staging))
-        return copy->spans[0].frame;
-    if (copy->state == HOST_COPY_ENDED && !copy->fault.code)
+    /* Even if a newer link could send its spans, their places must not be freed under a copy. And
+     * that link may be unable to read earlier spans, of a GPU that the last one could. */
+    bool is_copying = host_copy_is_pending(staging);
+    if (is_copying)
+        end = copy->spans[0].frame;
+    else if (copy->state == HOST_COPY_ENDED && !copy->fault.code)
         adopt_copy(staging, end);
     /* Until a link is up, an earlier one's frames may yet be acknowledged, and so freed. */
     if (uplink->state != UPLINK_UP || uplink->is_held || !has_unreadable_gpu(staging))
@@ -66,6 +68,8 @@ uint64_t host_copy_step(struct staging *staging, uint64_t end, const struct must
     const struct span *span = next_unreadable_span(staging, uplink->sent, end);
     if (!span)
         return end;
+    if (is_copying)
+        return span->frame;
     if (was_lost(copy, span))
         *fault = &copy->fault;
     else

@@ -1,5 +1,6 @@
 /* A GPU's path follows the link, with no row lost or repeated. */
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "tests/gpu/standin/places.h"
@@ -123,7 +124,10 @@ static const char *push_over_far_nic(const char *path)
     place_gpu_beside(other_good.name);
     muster_worker *worker = connect_over(&good, MIB);
     push_and_expect_path(worker, path);
-    return stats_of(worker).gpu_notes;
+    static char notes[512];
+    snprintf(notes, sizeof notes, "%s", stats_of(worker).gpu_notes);
+    OK(try_close(worker)); /* the NIC serves one worker at a time */
+    return notes;
 }
 
 SERVED(failover, the_level_says_how_far_a_nic_may_be_and_require_overrides_it, LONG_LEASE)
@@ -331,6 +335,30 @@ SERVED(failover, a_copy_behind_a_collective_is_waited_for_even_by_a_later_direct
     standin_release(collective);
     push_series(dataset, 4, 40, WORDS, stream);
     verify_series(finish_and_wait(dataset), 44);
+}
+
+SERVED(failover, a_gpu_that_is_lost_during_the_copy_from_another_is_not_read, LONG_LEASE)
+{
+    static const struct tcp_nic half_good = {"half0", {NIC_READS, NIC_CORRUPTS}, .is_cut = true};
+    standin.one_hardware_queue = true;
+    struct muster_column first = GPU_I64("x", use_gpu(0), 1);
+    struct muster_column second = GPU_I64("x", use_gpu(1), 2);
+    muster_worker *worker = connect_over(&good, MIB);
+    muster_dataset *dataset = open_unkeyed(worker);
+    PUSH(dataset, 1, first);
+    PUSH(dataset, 1, second);
+    flush(dataset);
+    tcp_nic_cut();
+    PUSH(dataset, 1, first);
+    PUSH(dataset, 1, second);
+    AWAIT(tcp_nic_lost_bytes() == stats_of(worker).unacknowledged_bytes);
+    standin_hold(second.stream);
+    tcp_nic_fail_over(&half_good);
+    AWAIT(standin.bytes_to_host == sizeof(int64_t));
+    tcp_nic_fail_over(&plain_tcp);
+    FAILS(muster_flush(dataset, SHORT_WAIT_MS, &error), MUSTER_E_TIMEOUT, "stuck collective");
+    standin_release(second.stream);
+    SAME_TEXT(render(finish_and_wait(dataset), "x"), "1 2 1 2");
 }
 
 SERVED(failover, a_test_pattern_behind_a_collective_times_out_and_costs_no_path, LONG_LEASE)

@@ -43,7 +43,8 @@ static int dial(const struct link_params *params, struct link **out, struct must
     if (nic)
         snprintf((*out)->own_port.nic, sizeof(*out)->own_port.nic, "%s", nic->name);
     memset(is_proved, 0, sizeof is_proved);
-    is_cut = is_broken = false;
+    is_cut = nic && nic->is_cut;
+    is_broken = false;
     return 0;
 }
 

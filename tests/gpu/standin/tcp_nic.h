@@ -9,6 +9,7 @@
 struct tcp_nic {
     const char *name;                       /* NULL for plain tcp */
     enum nic_support support[STANDIN_GPUS]; /* for the worker's first GPU, and its second */
+    bool is_cut;                            /* its links begin as after tcp_nic_cut */
 };
 
 /* Has later links leave by this NIC. Until the first call they are plain tcp. */
