@@ -26,6 +26,14 @@ static int fail_missing_function(const char *name, struct muster_error *error)
                 "the NVIDIA driver has no %s; install one for CUDA 11.7 or later", name);
 }
 
+/* The address of that version of a function, or NULL if the driver lacks it. */
+static void *find_function(PFN_cuGetProcAddress_v11030 find, const char *name, int version)
+{
+    void *function = NULL;
+    CUresult result = find(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM);
+    return result == CUDA_SUCCESS ? function : NULL;
+}
+
 /* Looks up every CUDA function that Muster calls in the opened libcuda, and stores the addresses in
  * the global `driver`. Fails if one is missing. */
 static int find_functions(void *library, struct muster_error *error)
@@ -45,17 +53,13 @@ static int find_functions(void *library, struct muster_error *error)
     if (!find)
         return fail_missing_function("cuGetProcAddress", error);
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
-        /* A function that is missing may come back as a success, and NULL. */
         void **slot = functions[i].slot;
-        if (find(functions[i].name, slot, functions[i].version,
-                 CU_GET_PROC_ADDRESS_LEGACY_STREAM) != CUDA_SUCCESS ||
-            !*slot)
+        *slot = find_function(find, functions[i].name, functions[i].version);
+        if (!*slot)
             return fail_missing_function(functions[i].name, error);
     }
-    void **optional = (void **)&driver.StreamGetGreenCtx;
-    if (find("cuStreamGetGreenCtx", optional, 12040, CU_GET_PROC_ADDRESS_LEGACY_STREAM) !=
-        CUDA_SUCCESS)
-        *optional = NULL;
+    *(void **)&driver.StreamGetGreenCtx = find_function(find, "cuStreamGetGreenCtx", 12040);
+    *(void **)&driver.CtxFromGreenCtx = find_function(find, "cuCtxFromGreenCtx", 12040);
     return 0;
 }
 

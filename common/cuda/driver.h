@@ -51,8 +51,9 @@ struct driver {
 #define DRIVER_MEMBER(name, version) PFN_cu##name##_v##version name;
     DRIVER_FUNCTIONS(DRIVER_MEMBER)
 #undef DRIVER_MEMBER
-    /* NULL before CUDA 12.4. Older headers lack its type. */
+    /* NULL before CUDA 12.4. Older headers lack their types. */
     CUresult (*StreamGetGreenCtx)(CUstream stream, void **green_context);
+    CUresult (*CtxFromGreenCtx)(CUcontext *context, void *green_context);
     int version; /* 12040 for 12.4 */
 };
 

@@ -122,7 +122,7 @@ static int copy_device_column(struct ring_writer *writer, const struct column *c
         check_stream_again(current, gpu_stream);
         if (current->is_refused)
             return MUSTER_E_INVALID;
-        if (!driver_current_context())
+        if (driver_current_context() != gpu_stream->context)
             status = enqueue_column_copy(staging, index, writer->position, offset, size, &fault);
     }
     gpu_stream->has_copies = true;

@@ -12,12 +12,13 @@ static bool is_default_stream(CUstream stream)
     return is_legacy_stream(stream) || stream == CU_STREAM_PER_THREAD;
 }
 
-/* Whether the stream is of a green context: a share of the SMs of a GPU's primary context. */
-static bool is_green(CUstream stream)
+/* The stream's green context, which is a share of the SMs of a GPU's primary context; or NULL. */
+static void *green_context_of(CUstream stream)
 {
     void *green = NULL;
-    return driver.StreamGetGreenCtx && driver.StreamGetGreenCtx(stream, &green) == CUDA_SUCCESS &&
-           green;
+    bool has_answer = driver.StreamGetGreenCtx && driver.CtxFromGreenCtx &&
+                      driver.StreamGetGreenCtx(stream, &green) == CUDA_SUCCESS;
+    return has_answer ? green : NULL;
 }
 
 static bool current_context_is_on(const struct gpu *gpu)
@@ -34,7 +35,7 @@ static int find_context_of_default_stream(struct gpu_stream *on, struct muster_e
     if (!current || current == on->gpu->context || !current_context_is_on(on->gpu))
         return 0;
     on->context = current;
-    if (!is_green(on->stream))
+    if (!green_context_of(on->stream))
         return FAIL(error, MUSTER_E_INVALID,
                     "it is on the default stream of the current context, which is not the primary "
                     "one of GPU %d; work in that one, as CUDA's runtime does",
@@ -45,11 +46,16 @@ static int find_context_of_default_stream(struct gpu_stream *on, struct muster_e
 /* With a context current: sets the context of a stream that the caller created. */
 static int find_context_of_created_stream(struct gpu_stream *on, struct muster_error *error)
 {
-    TRY(DRIVER_CALL(error, StreamGetCtx, on->stream, &on->context));
+    /* Some drivers, such as 12.6, refuse cuStreamGetCtx on a green context's stream. */
+    void *green = green_context_of(on->stream);
+    if (green)
+        TRY(DRIVER_CALL(error, CtxFromGreenCtx, &on->context, green));
+    else
+        TRY(DRIVER_CALL(error, StreamGetCtx, on->stream, &on->context));
     if (on->context == on->gpu->context)
         return 0;
     TRY(DRIVER_CALL(error, CtxPushCurrent, on->context));
-    bool usable = current_context_is_on(on->gpu) && is_green(on->stream);
+    bool usable = green && current_context_is_on(on->gpu);
     driver_pop_context();
     if (!usable)
         return FAIL(error, MUSTER_E_INVALID,

@@ -70,7 +70,9 @@ SERVED(streams, a_known_stream_works_with_any_context_or_none, LONG_LEASE)
     TRUE(!current);
     use_gpu(1);
     PUSH(dataset, 1, column);
-    SAME_TEXT(render(finish_and_wait(dataset), "x"), "5 5 5 5");
+    standin.copies_need_own_context = true;
+    PUSH(dataset, 1, column);
+    SAME_TEXT(render(finish_and_wait(dataset), "x"), "5 5 5 5 5");
 }
 
 SERVED(streams, a_handle_that_another_gpu_reuses_is_refused_and_its_copy_awaited, LONG_LEASE)

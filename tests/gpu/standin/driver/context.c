@@ -208,6 +208,13 @@ CUcontext standin_green_context(int ordinal)
     return &green_contexts[ordinal];
 }
 
+CUresult context_from_green(CUcontext *out, void *green)
+{
+    TRY(begin_call());
+    *out = green;
+    return green && (*out)->is_green ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
 CUresult cuCtxPushCurrent(CUcontext ctx)
 {
     TRY(begin_call());
@@ -285,6 +292,7 @@ static const struct {
     ENTRY(cuStreamIsCapturing, 10000),
     ENTRY(cuStreamWaitEvent, 3020),
     {"cuStreamGetGreenCtx", 12040, (void (*)(void))stream_get_green_context},
+    {"cuCtxFromGreenCtx", 12040, (void (*)(void))context_from_green},
     ENTRY(cuEventCreate, 2000),
     ENTRY(cuEventDestroy, 4000),
     ENTRY(cuEventRecord, 2000),

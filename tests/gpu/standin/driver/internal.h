@@ -50,6 +50,9 @@ struct transfer {
 /* cuStreamGetGreenCtx, which older headers lack. */
 CUresult stream_get_green_context(CUstream stream, void **out);
 
+/* cuCtxFromGreenCtx, likewise. */
+CUresult context_from_green(CUcontext *out, void *green);
+
 /* Queues the copy on the stream, and returns. */
 CUresult stream_transfer(CUstream stream, struct transfer transfer);
 

@@ -36,6 +36,9 @@ extern struct standin {
     /* cuStreamIsCapturing answers for a created stream with no context current. CUDA's
      * documents leave that open. */
     bool checks_need_no_context;
+    /* A copy is refused unless its stream's context is current, as may be so for memory that only
+     * its own GPU has mapped. */
+    bool copies_need_own_context;
     size_t bar1_size;               /* the largest registration, or 0 for any */
     size_t largest_allocation;      /* or 0 for any */
     _Atomic int copies_until_error; /* the nth asynchronous copy from now is refused */

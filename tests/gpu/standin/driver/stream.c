@@ -206,6 +206,12 @@ static CUresult submit_work(CUstream stream, struct work given)
 
 CUresult stream_transfer(CUstream stream, struct transfer transfer)
 {
+    CUcontext context;
+    if (standin.copies_need_own_context && !transfer.owned) {
+        TRY(current_context(&context));
+        TRY(resolve_stream(&stream));
+        REQUIRE(stream->context == context, CUDA_ERROR_INVALID_VALUE);
+    }
     return submit_work(stream, (struct work){.kind = TRANSFER, .transfer = transfer});
 }
 
@@ -316,6 +322,8 @@ CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
 {
     TRY(begin_call());
     TRY(resolve_stream(&hStream));
+    /* As CUDA 12.6 documents for the streams of cuGreenCtxStreamCreate. */
+    REQUIRE(!hStream->context->is_green, CUDA_ERROR_NOT_SUPPORTED);
     *pctx = hStream->context;
     return CUDA_SUCCESS;
 }
