@@ -45,6 +45,8 @@ void gpu_close(struct gpu *gpu)
             driver.StreamDestroy(gpu->own_stream);
         if (gpu->allocation)
             driver.MemFree(gpu->allocation);
+        if (gpu->device_mark)
+            driver.MemFree(gpu->device_mark);
         gpu_leave(mode);
     }
     gpu_forget(gpu);

@@ -48,8 +48,10 @@ struct gpu {
     CUstream own_stream;    /* for the test pattern, and for copies from the ring to the host */
     struct device_ring ring;
     struct gpu_path path;
-    void *reset_mark;          /* a pinned page, which a reset of the GPU unpins; or NULL */
-    struct muster_error fault; /* written by the poller; readable once a fence has failed */
+    void *reset_mark;                  /* a pinned page, which a reset of the GPU unpins; or NULL */
+    CUdeviceptr device_mark;           /* serves instead where nothing can be pinned; or 0 */
+    unsigned long long device_mark_id; /* which no later allocation at its address has */
+    struct muster_error fault;         /* written by the poller; readable once a fence has failed */
 };
 
 /* Whether the current push copies to this GPU's own ring (GPUDirect), and not to the host's. */
@@ -275,8 +277,8 @@ void lifetime_free_closed(int ordinal);
 int stream_check(struct gpu_stream *on, struct muster_error *error);
 
 /* As stream_check, but in the usual cases with a single driver call, after which `needs_context` is
- * false. That leaves three things for a later call on the stream to fail on: the thread has no
- * context; a capture forbids the legacy stream; the handle was reused in another context. After
+ * false. That leaves three things for a later call on the stream to fail on: its context is not
+ * current; a capture forbids the legacy stream; the handle was reused in another context. After
  * such a failure, stream_check finds the cause. */
 int stream_check_quickly(struct gpu_stream *on, struct muster_error *error);
 

@@ -79,6 +79,14 @@ void lifetime_poll_at_exit(void)
     pthread_mutex_unlock(&stagings.lock);
 }
 
+/* Frees a staging that is in no list, and has no poller thread and no GPU. */
+static void free_staging(struct staging *staging)
+{
+    if (staging->host_ring)
+        munmap(staging->host_ring, staging->host_ring_size);
+    free(staging);
+}
+
 void staging_close(struct staging *staging)
 {
     for (size_t i = 0; i < staging->gpu_count; i++) {
@@ -88,27 +96,48 @@ void staging_close(struct staging *staging)
     buffer_free(&staging->notes);
     request_free(staging->abort);
     pthread_mutex_lock(&stagings.lock);
-    end_poller(staging, STOP_MS);
+    bool can_free = end_poller(staging, STOP_MS) && staging->gpu_count == 0;
     staging->is_closed = true;
+    if (can_free)
+        SINGLY_REMOVE(stagings.list, staging);
     pthread_mutex_unlock(&stagings.lock);
+    if (can_free)
+        free_staging(staging);
+}
+
+/* The number of the allocation at `address`, which no other ever has; or 0 if there is none. */
+static unsigned long long buffer_id(CUdeviceptr address)
+{
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    unsigned long long id = 0;
+    void *value = &id;
+    return driver.PointerGetAttributes(1, &attribute, &value, address) == CUDA_SUCCESS ? id : 0;
 }
 
 void lifetime_mark_gpu(struct gpu *gpu)
 {
     size_t size = (size_t)getpagesize();
     void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (page == MAP_FAILED)
-        return;
-    if (driver.MemHostRegister(page, size, CU_MEMHOSTREGISTER_PORTABLE) == CUDA_SUCCESS)
-        gpu->reset_mark = page;
-    else
+    if (page != MAP_FAILED) {
+        if (driver.MemHostRegister(page, size, CU_MEMHOSTREGISTER_PORTABLE) == CUDA_SUCCESS) {
+            gpu->reset_mark = page;
+            return;
+        }
         munmap(page, size);
+    }
+    CUdeviceptr byte;
+    if (driver.MemAlloc(&byte, 1) == CUDA_SUCCESS) {
+        gpu->device_mark = byte;
+        gpu->device_mark_id = buffer_id(byte);
+    }
 }
 
 /* Whether the GPU's events, stream and ring are sure to exist still. After its muster_close a
  * program may reset the GPU, which destroys them. */
 static bool is_intact(const struct gpu *gpu)
 {
+    if (gpu->device_mark_id)
+        return buffer_id(gpu->device_mark) == gpu->device_mark_id;
     CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
     unsigned type = 0;
     void *value = &type;
@@ -152,7 +181,8 @@ static void free_gpu(struct staging *staging, struct gpu *gpu)
     if (is_intact(gpu) && gpu_enter(gpu, &mode, NULL) == 0) {
         if (has_pinned)
             driver.MemHostUnregister(staging->host_ring);
-        driver.MemHostUnregister(mark);
+        if (mark)
+            driver.MemHostUnregister(mark);
         gpu_leave(mode);
         gpu_close(gpu);
     } else {
@@ -198,9 +228,7 @@ void lifetime_free_closed(int ordinal)
     for (struct staging *staging = closed, *next; staging; staging = next) {
         next = staging->next;
         if (free_on_gpu(staging, ordinal)) {
-            if (staging->host_ring)
-                munmap(staging->host_ring, staging->host_ring_size);
-            free(staging);
+            free_staging(staging);
             continue;
         }
         pthread_mutex_lock(&stagings.lock);

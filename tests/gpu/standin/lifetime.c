@@ -1,5 +1,6 @@
 /* What closing a worker, and exiting, do to the driver. */
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -30,7 +31,7 @@ static void run_pass(struct muster_column column)
     OK(try_close(worker));
 }
 
-SERVED(lifetime, each_worker_frees_what_the_last_left_on_its_gpu, LONG_LEASE)
+static void expect_passes_to_leave_no_more_behind(void)
 {
     struct muster_column column = GPU_I64("x", use_gpu(0), 5);
     run_pass(column);
@@ -40,6 +41,45 @@ SERVED(lifetime, each_worker_frees_what_the_last_left_on_its_gpu, LONG_LEASE)
     run_pass(column);
     TRUE(standin.acquisitions > acquisitions);
     EQUAL(resources_held(), held);
+}
+
+SERVED(lifetime, each_worker_frees_what_the_last_left_on_its_gpu, LONG_LEASE)
+{
+    expect_passes_to_leave_no_more_behind();
+}
+
+SERVED(lifetime, a_gpu_that_cannot_pin_is_freed_and_may_be_reset_all_the_same, LONG_LEASE)
+{
+    standin.cannot_pin = true;
+    expect_passes_to_leave_no_more_behind();
+    CUDA(cuDevicePrimaryCtxReset(0));
+    run_pass(GPU_I64("x", use_gpu(0), 5));
+}
+
+/* How many mappings of memfds, such as rings, this process has. */
+static int count_memfd_mappings(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    TRUE(maps);
+    int count = 0;
+    for (char line[512]; fgets(line, sizeof line, maps);)
+        count += strstr(line, "/memfd:") != NULL;
+    fclose(maps);
+    return count;
+}
+
+SERVED(lifetime, a_worker_that_set_up_no_gpu_leaves_no_ring, LONG_LEASE)
+{
+    int before = count_memfd_mappings();
+    muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = MIB));
+    struct muster_column column = I64("x", 5);
+    column.flags |= MUSTER_DEVICE;
+    muster_dataset *dataset = open_unkeyed(worker);
+    FAILS(TRY_PUSH(dataset, 1, column), MUSTER_E_INVALID, "its data is not in a GPU's memory");
+    TRUE(count_memfd_mappings() > before);
+    finish_ranks(&dataset, 1);
+    OK(try_close(worker));
+    EQUAL(count_memfd_mappings(), before);
 }
 
 SERVED(lifetime, a_collective_on_one_gpu_holds_up_no_close_and_no_other_gpu, LONG_LEASE)

@@ -20,6 +20,7 @@ struct range {
     size_t size;
     uint8_t *backing; /* NULL for pinned host memory */
     int ordinal;
+    unsigned long long id; /* never reused */
 };
 
 struct exported {
@@ -45,7 +46,9 @@ static struct range find_range(uintptr_t address, size_t size)
 /* Replaces the entry that begins at `start`. A `start` of 0 adds, and an empty `range` removes. */
 static CUresult replace_range(uintptr_t start, struct range range)
 {
+    static unsigned long long last_id;
     pthread_mutex_lock(&lock);
+    range.id = range.start ? ++last_id : 0;
     struct range *at = ranges;
     while (at < ranges + MAX_RANGES && at->start != start)
         at++;
@@ -148,6 +151,8 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *att
             *(unsigned *)data[i] = range.start ? type : 0;
         else if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
             *(int *)data[i] = range.start ? range.ordinal : CU_DEVICE_INVALID;
+        else if (attributes[i] == CU_POINTER_ATTRIBUTE_BUFFER_ID)
+            *(unsigned long long *)data[i] = range.id;
         else
             return CUDA_ERROR_NOT_SUPPORTED;
     }
