@@ -49,7 +49,7 @@ def _machines() -> Iterator[None]:
 def _served_rank(path: str, *arguments: object, nics: str) -> Iterator[Program]:
     """A fresh aggregator on its machine, and a program on the other that may use `nics`."""
     lab = Lab(AGGREGATOR, None, quick=False)
-    with lab.aggregator("verbs", under=("on", "-i", "aggregator")) as aggregator:
+    with lab.aggregator("verbs", ("--keep", "1"), under=("on", "-i", "aggregator")) as aggregator:
         variables = aggregator.environment | {"MUSTER_NICS": nics, "MUSTER_WORLD_SIZE": "1"}
         under = "on", "-i", "workers", "env", *map("=".join, variables.items())
         with contextlib.closing(Program(path, *arguments, under=under)) as program:
@@ -124,7 +124,7 @@ def _write_rate(count: int) -> float:
 
 
 def _rate_row(lab: Lab) -> Row:
-    count = lab.size(128, 8)
+    count = lab.size(64, 8)
     with _served_rank("bench/stream", MIB, count, nics="rxe0") as rank:
         ours, theirs = interleave(
             lab.passes(), lambda: MIB * count / rank.ask()[0], lambda: _write_rate(count)
