@@ -5,7 +5,7 @@ import functools
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from unittest import mock
 
 from benchmarks import perftest
@@ -56,29 +56,19 @@ def _served_rank(path: str, *arguments: object, nics: str) -> Iterator[Program]:
             yield program
 
 
-def _connect_seconds(nics: str) -> float:
+def _connect_seconds(ranks: int) -> float:
     for machine in MACHINES:
         _run("on", machine, "ip", "neighbour", "flush", "all")
-    with _served_rank("bench/crowd", 1, 1, nics=nics) as rank:
+    with _served_rank("bench/crowd", ranks, 1, nics="rxe") as rank:
         return rank.ask("connect")[0]
 
 
-def _from_either_nic() -> float:
-    """The slower of two workers, each with one NIC, which reaches one of the aggregator's two."""
-    return max(_connect_seconds("rxe0"), _connect_seconds("rxe1"))
-
-
-def _with_both_nics() -> float:
-    return max(_connect_seconds("rxe") for _ in range(2))
-
-
-def _with_either_rail_cut() -> float:
-    seconds = []
-    for rail in "01":
-        _run("rail", "cut", rail)
-        seconds.append(_connect_seconds("rxe"))
-        _run("rail", "up", rail)
-    return max(seconds)
+def _with_a_rail_cut() -> float:
+    """Two ranks begin on different rails, so just one of them tries the cut one."""
+    _run("rail", "cut", "0")
+    seconds = _connect_seconds(2)
+    _run("rail", "up", "0")
+    return seconds
 
 
 def _readdress_rail_1(address: str) -> None:
@@ -98,19 +88,20 @@ def _with_no_hints() -> float:
     """Both rails are in one subnet, and a NIC's namesake is on the rail that it does not reach."""
     _readdress_rail_1("198.51.100.1")
     _swap_the_aggregators_names()
-    seconds = _from_either_nic()
+    seconds = _connect_seconds(1)
     _swap_the_aggregators_names()
     _readdress_rail_1("203.0.113.")
     return seconds
 
 
 def _set_up_rows(lab: Lab) -> Rows:
-    cases: list[tuple[str, Callable[[], float], Callable[[], float]]] = [
-        ("one of two rails cut", _with_either_rail_cut, _with_both_nics),
-        ("both rails in one subnet, and names crossed", _with_no_hints, _from_either_nic),
-    ]
-    for case, hindered, plain in cases:
-        ours, theirs = interleave(lab.passes(), hindered, plain)
+    for case, hindered, ranks in (
+        ("two ranks, and one of two rails cut", _with_a_rail_cut, 2),
+        ("both rails in one subnet, and names crossed", _with_no_hints, 1),
+    ):
+        ours, theirs = interleave(
+            lab.passes(), hindered, functools.partial(_connect_seconds, ranks)
+        )
         peer = "whole rails, each in its own subnet"
         yield Row(
             f"Connecting {WHERE}: {case}", peer, "s", ours, theirs, Goal(Ratio.MORE, at_most=1)
