@@ -1,8 +1,13 @@
 #include "common/transport/ucx/context.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+/* A UCX worker pins about 40 MB of buffers for each port. */
+#define LOCKED_BYTES_PER_PORT (48 * MIB)
 
 static const struct setting {
     const char *table; /* of a transport, or "" for UCP's own */
@@ -91,10 +96,44 @@ static int check_release_for_efa(struct muster_error *error)
                 major, minor, release);
 }
 
+/* How much this process has already pinned for NICs, which counts against the same limit. */
+static size_t pinned_bytes(void)
+{
+    FILE *status = fopen("/proc/self/status", "re");
+    if (!status)
+        return 0;
+    size_t kib = 0;
+    for (char line[256]; fgets(line, sizeof line, status);)
+        if (strncmp(line, "VmPin:", strlen("VmPin:")) == 0)
+            kib = strtoul(line + strlen("VmPin:"), NULL, 10);
+    fclose(status);
+    return kib * KIB;
+}
+
+/* Fails if UCX could not pin its buffers on these ports, since it would try for ever. */
+static int check_locked_memory(const char *names, struct muster_error *error)
+{
+    size_t needed = pinned_bytes() + LOCKED_BYTES_PER_PORT;
+    for (; *names; names++)
+        needed += *names == ',' ? LOCKED_BYTES_PER_PORT : 0;
+    /* This takes no memory, and the kernel judges it as it does a registration: by the limit, and
+     * by a capability that a user namespace only seems to have. */
+    void *trial = mmap(NULL, needed, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+    if (trial != MAP_FAILED)
+        munmap(trial, needed);
+    else if (errno == EAGAIN || errno == EPERM)
+        return FAIL(error, MUSTER_E_UNSUPPORTED,
+                    "UCX needs %zu MiB of locked memory; raise the limit (ulimit -l)",
+                    (needed + MIB - 1) / MIB);
+    return 0;
+}
+
 int context_open(const struct ucx_devices *devices, ucp_context_h *out, struct muster_error *error)
 {
     if (devices->efa)
         TRY(check_release_for_efa(error));
+    else if (devices->fabric)
+        TRY(check_locked_memory(devices->names, error));
     ucp_config_t *config;
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);
     if (status != UCS_OK)

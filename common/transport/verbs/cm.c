@@ -100,7 +100,7 @@ int cm_listen(struct endpoint *endpoint, int control, struct muster_error *error
     address_set_port(&address, 0);
     TRY(create_id(cm, &cm->listener, error));
     if (rdma_bind_addr(cm->listener, (struct sockaddr *)&address.storage) != 0)
-        return FAIL_ERRNO(error, "the address that the worker used is not on an RDMA device");
+        return FAIL_ERRNO(error, "rdma_cm needs a MUSTER_ADDRESS that is on an RDMA device");
     if (cm->listener->verbs)
         TRY(take_port_of(endpoint, cm->listener, error));
     if (rdma_listen(cm->listener, 1) != 0)

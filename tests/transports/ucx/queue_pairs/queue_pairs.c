@@ -2,8 +2,13 @@
  * These need MUSTER_TRANSPORT=ucx, and MUSTER_TEST_HOST on a Soft-RoCE device. */
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
+#include <linux/capability.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "common/base/limits.h"
 #include "tests/support/c/stream.h"
 
 static struct ibv_ah_attr path;
@@ -57,4 +62,18 @@ Test(queue_pairs, have_ucxs_own_settings_before_those)
     EQUAL(path.sl, 2);
     EQUAL(timeout, 0);
     EQUAL(path.grh.sgid_index, 1);
+}
+
+Test(queue_pairs, too_little_locked_memory_is_an_error_with_its_cure)
+{
+    server_start(LONG_LEASE, 0);
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {{0}};
+    EQUAL(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){64 * KIB, 64 * KIB}), 0);
+    EQUAL(syscall(SYS_capset, &header, none), 0);
+    muster_worker *worker;
+    FAILS(muster_connect(MUSTER_OPTIONS(.address = server.address, .token = server.token), &worker,
+                         &error),
+          MUSTER_E_UNSUPPORTED, "UCX needs 48 MiB of locked memory");
+    server_stop();
 }
