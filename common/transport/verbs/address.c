@@ -41,9 +41,25 @@ struct local_end local_end_of(const struct rdma_port *port, const struct rdma_se
     return end;
 }
 
-bool same_partition(uint16_t pkey, uint16_t other)
+static bool same_partition(uint16_t pkey, uint16_t other)
 {
     return ((pkey ^ other) & ~PKEY_FULL_MEMBER) == 0;
+}
+
+void follow_partition(struct local_end *own, uint16_t wanted, pkey_reader *read, void *context)
+{
+    if (own->partition_is_set || own->address.fabric != FABRIC_INFINIBAND ||
+        same_partition(own->address.pkey, wanted) || same_partition(wanted, 0))
+        return;
+    uint16_t pkey;
+    for (uint16_t index = 0; read(context, index, &pkey); index++) {
+        if (!same_partition(pkey, wanted))
+            continue;
+        own->address.pkey = pkey;
+        own->pkey_index = index;
+        if (pkey & PKEY_FULL_MEMBER)
+            return;
+    }
 }
 
 /* Whether the GID is an IPv4 address, as RoCE writes one. */

@@ -63,8 +63,11 @@ uint8_t ack_timeout(const struct rdma_settings *settings);
 /* Describes this side, but for its MTU, queue pair number and first sequence number. */
 struct local_end local_end_of(const struct rdma_port *port, const struct rdma_settings *settings);
 
-/* Whether two keys name the same partition. */
-bool same_partition(uint16_t pkey, uint16_t other);
+/* Reads entry `index` of a port's table of partition keys. Returns false past its end. */
+typedef bool pkey_reader(void *context, uint16_t index, uint16_t *pkey);
+
+/* Moves an end that was given no partition into the peer's, `wanted`, if its port is a member. */
+void follow_partition(struct local_end *own, uint16_t wanted, pkey_reader *read, void *context);
 
 /* Copies the peer's address out of its request or offer. Fails unless every field is in range. */
 int address_parse(const void *bytes, size_t size, struct queue_pair_address *out,

@@ -49,22 +49,14 @@ int pairing_open(struct endpoint *endpoint, const struct rdma_port *port,
     return read_port(device, &endpoint->own, error); /* a later change comes as an event */
 }
 
-/* Moves an end that was given no partition into the peer's, if its port is a member. */
-static void follow_partition(struct ibv_context *device, struct local_end *own, uint16_t wanted)
+static bool read_pkey(void *endpoint, uint16_t index, uint16_t *pkey)
 {
-    if (own->partition_is_set || own->address.fabric != FABRIC_INFINIBAND ||
-        same_partition(own->address.pkey, wanted) || same_partition(wanted, 0))
-        return;
-    __be16 key;
-    for (int index = 0; ibv_query_pkey(device, (uint8_t)own->address.port.number, index, &key) == 0;
-         index++) {
-        if (!same_partition(be16toh(key), wanted))
-            continue;
-        own->address.pkey = be16toh(key);
-        own->pkey_index = (uint16_t)index;
-        if (own->address.pkey & PKEY_FULL_MEMBER)
-            return;
-    }
+    const struct endpoint *on = endpoint;
+    __be16 key = 0;
+    int status = ibv_query_pkey(on->queues->pair->context, (uint8_t)on->own.address.port.number,
+                                index, &key);
+    *pkey = be16toh(key);
+    return status == 0;
 }
 
 int pairing_connect(struct endpoint *endpoint, const void *address, size_t size,
@@ -74,7 +66,7 @@ int pairing_connect(struct endpoint *endpoint, const void *address, size_t size,
     TRY(address_parse(address, size, &peer, error));
     endpoint->link.peer_port = port_identity_text(&peer.port);
     struct ibv_qp *pair = endpoint->queues->pair;
-    follow_partition(pair->context, &endpoint->own, peer.pkey);
+    follow_partition(&endpoint->own, peer.pkey, read_pkey, endpoint);
     struct ibv_qp_attr attributes;
     TRY(address_attributes(&endpoint->own, &peer, &attributes, error));
     attributes.qp_state = IBV_QPS_INIT;

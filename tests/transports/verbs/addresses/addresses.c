@@ -185,3 +185,31 @@ Test(addresses, a_peers_name_is_bounded_and_plain)
     text = port_identity_text(&identity);
     EQUAL(strlen(text.nic), 63);
 }
+
+static bool read_pkey(void *context, uint16_t index, uint16_t *pkey)
+{
+    static const uint16_t table[] = {0xFFFF, 0x0001, 0, 0x8001, 0x0001, 0x0002};
+    (void)context;
+    if (index >= COUNT_OF(table))
+        return false;
+    *pkey = table[index];
+    return true;
+}
+
+Test(addresses, an_end_with_no_partition_set_takes_the_peers_as_a_full_member_if_it_can)
+{
+    const struct {
+        bool is_set;
+        uint16_t wanted, pkey, index;
+    } cases[] = {
+        {false, 0x0001, 0x8001, 3}, {false, 0x8002, 0x0002, 5}, {false, 0x8003, 0xFFFF, 0},
+        {false, 0x8000, 0xFFFF, 0}, {true, 0x8001, 0xFFFF, 0},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct local_end own = infiniband(7, "fe80::1", &defaults);
+        own.partition_is_set = cases[i].is_set;
+        follow_partition(&own, cases[i].wanted, read_pkey, NULL);
+        EQUAL(own.address.pkey, cases[i].pkey);
+        EQUAL(own.pkey_index, cases[i].index);
+    }
+}
