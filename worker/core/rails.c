@@ -8,6 +8,9 @@
 enum {
     /* A proof takes one round trip, and on RoCE a neighbour lookup at each end. */
     QUICK_INTERVAL_MS = 30,
+    /* A worker's first proof also pays for all that either end does only once, and often at the
+     * moment when every rank starts. Ranks that gave it up would crowd the other NICs. */
+    FIRST_PROOF_INTERVAL_MS = 150,
     /* InfiniBand has no such lookup, and its addresses often leave every partner to be tried. */
     LATER_GUESS_INTERVAL_MS = 10,
     REDIAL_INTERVAL_MS = 80,
@@ -179,6 +182,7 @@ static void take_pair(struct rails *rails, size_t index)
     if (!pair_name_equal(&name, &rails->name))
         rails->breaks = 0;
     rails->has_pair = true;
+    rails->pairs_taken++;
     rails->name = name;
     rails->port = rails->table->own[rails->table->pairs[index].own];
     rails->is_later_guess = rails->table->pairs[index].guess > 0;
@@ -361,6 +365,8 @@ int64_t rails_proof_interval_ms(const struct rails *rails)
         return NEAREST_INTERVAL_MS;
     if (rails->round == ROUND_PATIENT)
         return PATIENT_INTERVAL_MS;
+    if (rails->pairs_taken == 1 && rails->table->count > 1) /* a lone pair's next try is patient */
+        return FIRST_PROOF_INTERVAL_MS;
     return rails->port.kind == PORT_INFINIBAND && rails->is_later_guess ? LATER_GUESS_INTERVAL_MS
                                                                         : QUICK_INTERVAL_MS;
 }

@@ -47,7 +47,8 @@ struct rails {
     int breaks;            /* of its links, with rows to deliver, since `first_break_at` */
     int64_t first_break_at;
 
-    uint32_t search; /* numbers the searches */
+    uint64_t pairs_taken; /* in hand, by all searches */
+    uint32_t search;      /* numbers the searches */
     enum rails_round round;
     int64_t round_ends_at;
     int patient_tries;

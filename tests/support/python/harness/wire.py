@@ -10,6 +10,7 @@ import subprocess
 
 from harness.waiting import DEADLINE_SECONDS
 
+PROTOCOL_NUMBER = 3
 HELLO, HEARTBEAT, WELCOME, ACK = 1, 4, 32, 38
 
 # It has a token's form, and no secret made it.
@@ -70,7 +71,7 @@ def exchange(connection, kind, body):
 
 def hello(host=b"node", rank=0, world_size=1):
     """The body of a new rank's login."""
-    body = b"MSTR" + struct.pack("<I", 2) + b"any release\0"
+    body = b"MSTR" + struct.pack("<I", PROTOCOL_NUMBER) + b"any release\0"
     body += os.urandom(32) + bytes(16) + struct.pack("<?III", False, rank, world_size, 0)
     body += b"\0" + struct.pack("<?I?QQ", False, 0, False, 0, 0)
     body += bytes(-len(body) % 8)

@@ -31,14 +31,23 @@ static void expect_end(const char *words)
     CONTAINS(cluster.client.error.message, words);
 }
 
-Test(failover, an_unreachable_rail_costs_well_under_a_second_and_is_no_failover)
+Test(failover, an_unreachable_rail_costs_under_a_second_and_is_no_failover)
 {
     cluster_make(verbs_or_tcp, 2);
     cluster.rails[0] = RAIL_SILENT;
-    TRUE(cluster_settle() < 200);
+    TRUE(cluster_settle() < 700);
     SAME_TEXT(cluster_link(), "rail1>rail1");
     EQUAL(uplink->choice.failovers, 0);
     EQUAL(client_reconnects(&cluster.client), 0);
+}
+
+Test(failover, a_first_proof_that_is_slow_keeps_a_rank_on_its_own_rail)
+{
+    cluster_make(verbs_or_tcp, 2);
+    cluster.proof_ms = 500;
+    cluster_settle();
+    SAME_TEXT(cluster_link(), "rail0>rail0");
+    EQUAL(cluster.link_requests, 1);
 }
 
 Test(failover, a_gpu_moves_the_link_to_its_nic_however_that_is_cabled)
@@ -104,18 +113,21 @@ Test(failover, a_gpu_gets_its_nic_even_if_that_was_silent_at_first)
 Test(failover, a_busy_machine_has_longer_for_its_proof)
 {
     cluster_make(verbs_or_tcp, 2);
+    cluster.rails[0] = RAIL_SILENT; /* since the first proof has long anyway */
     cluster.turn_ms = 100;
     cluster.proof_ms = 600;
     cluster_settle();
-    EQUAL(cluster.link_requests, 1);
+    SAME_TEXT(cluster_link(), "rail1>rail1");
+    EQUAL(cluster.link_requests, 2);
 }
 
 Test(failover, a_proof_that_is_slow_passes_in_the_patient_round)
 {
     cluster_make(verbs_or_tcp, 2);
-    cluster.proof_ms = 600;
+    cluster.proof_ms = 700;
     cluster_settle();
     SAME_TEXT(cluster_link(), "rail0>rail0");
+    TRUE(cluster.link_requests > 4);
 }
 
 Test(failover, a_busy_aggregator_is_not_taken_for_an_unreachable_rail)
