@@ -27,6 +27,14 @@ const void *upload(const void *bytes, size_t size, CUstream stream)
     return device_bytes;
 }
 
+struct muster_column upload_column(struct muster_column column, size_t size, CUstream stream)
+{
+    column.data = upload(column.data, size, stream);
+    column.flags |= MUSTER_DEVICE;
+    column.stream = stream;
+    return column;
+}
+
 muster_dataset *open_unkeyed(muster_worker *worker)
 {
     return open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));

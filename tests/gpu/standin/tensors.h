@@ -20,11 +20,13 @@ const void *upload(const void *bytes, size_t size, CUstream stream);
 /* Queues a copy of these bytes to device memory on the stream. */
 void overwrite(const void *device_bytes, const void *bytes, size_t size, CUstream stream);
 
+/* The host column, of `size` bytes, as a device column on that stream, where it is uploaded. */
+struct muster_column upload_column(struct muster_column column, size_t size, CUstream stream);
+
 /* A device column of these values, which are uploaded on the stream `on`. */
 #define ON_GPU(name, muster_type, type, on, ...)                                                   \
-    COLUMN(name, muster_type,                                                                      \
-           upload(VALUES(type, __VA_ARGS__), sizeof VALUES(type, __VA_ARGS__), on), MUSTER_DEVICE, \
-           .stream = (on))
+    upload_column(COLUMN(name, muster_type, VALUES(type, __VA_ARGS__)),                            \
+                  sizeof VALUES(type, __VA_ARGS__), on)
 #define GPU_I64(name, on, ...) ON_GPU(name, MUSTER_I64, int64_t, on, __VA_ARGS__)
 
 /* Opens the dataset "val", with no key. */

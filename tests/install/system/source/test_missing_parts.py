@@ -54,6 +54,7 @@ def add_port(sh):
         if not in_container:
             devices.mkdir()
             (devices / device.name).touch()
+            (devices / device.name).chmod(0o666)  # as rdma-core's udev rule has it
 
     yield add
     sh("umount", "/sys/class")
