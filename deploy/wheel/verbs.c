@@ -54,7 +54,7 @@
     X(rdma_reject)                                                                                 \
     X(rdma_resolve_addr)                                                                           \
     X(rdma_resolve_route)                                                                          \
-    X(rdma_set_option)                                                                             \
+    X(rdma_set_option)
 
 VERBS_FUNCTIONS(DEFINE_IMPORT)
 CM_FUNCTIONS(DEFINE_IMPORT)
