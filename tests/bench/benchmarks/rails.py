@@ -118,7 +118,9 @@ def _rate_row(lab: Lab) -> Row:
     count = lab.size(64, 8)
     with _served_rank("bench/stream", MIB, count, nics="rxe0") as rank:
         ours, theirs = interleave(
-            lab.passes(), lambda: MIB * count / rank.ask()[0], lambda: _write_rate(count)
+            lab.passes(31),  # single passes differ by a third
+            lambda: MIB * count / rank.ask()[0],
+            lambda: _write_rate(count),
         )
     goal = Goal(Ratio.TIMES, at_least=0.9)
     return Row(f"1 MiB pushes {WHERE}", "`ib_write_bw`", "B/s", ours, theirs, goal)
