@@ -11,10 +11,11 @@ import pytest
 
 from harness import DEADLINE_SECONDS, MUSTER, wait_until
 
-# Its bootstrap would take hours. The argument is a statement to run after the pass.
+# Its bootstrap would take minutes, and is just under the limit past which it would be refused.
+# The argument is a statement to run after the pass.
 ENDLESS_BOOTSTRAP = """
     import numpy as np, os, signal, sys
-    metrics = {"median": "quantile(x, q=0.5, ci=0.95, resamples=100000)"}
+    metrics = {"median": "quantile(x, q=0.5, ci=0.95, resamples=9000)"}
     with muster.open("val", metrics) as out:
         out.push(x=np.random.default_rng(0).random(1_000_000))
     print("finished", flush=True)
@@ -49,7 +50,9 @@ def test_serve_stops_in_a_bootstrap_and_its_successor_has_the_rows(launch, serve
     server.process.send_signal(signals[-1])
     server.wait_for_exit()
     if "--data-dir=data" in flags:
-        assert server.start().dataset()["rows"] == 1_000_000
+        dataset = server.start().dataset()
+        assert dataset["state"] == "stored"  # its scoring was cut short
+        assert (dataset["rows_received"], dataset["has_rows"]) == (1_000_000, True)
         assert "warning" not in server.log
 
 
