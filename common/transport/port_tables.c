@@ -39,11 +39,6 @@ int port_read_pkey(const char *directory, int index)
     return key == PKEY_FULL_MEMBER ? 0 : key;
 }
 
-static bool is_same_partition(long a, long b)
-{
-    return (a | PKEY_FULL_MEMBER) == (b | PKEY_FULL_MEMBER);
-}
-
 bool port_find_partition(const char *directory, const struct rdma_settings *settings,
                          struct rdma_port *port)
 {
@@ -57,7 +52,7 @@ bool port_find_partition(const char *directory, const struct rdma_settings *sett
     /* A table may have both kinds of membership, and two limited members cannot talk. */
     for (int i = 0, key;
          !(port->pkey & PKEY_FULL_MEMBER) && (key = port_read_pkey(directory, i)) >= 0; i++) {
-        if (key != 0 && is_same_partition(key, wanted)) {
+        if (key != 0 && same_partition(key, wanted)) {
             port->pkey = (uint16_t)key;
             port->pkey_index = i;
         }
@@ -207,7 +202,7 @@ static void add_device_interfaces(const char *directory, const struct rdma_port 
     for (size_t i = 0; i < found.gl_pathc; i++) {
         const char *path = found.gl_pathv[i];
         if (sysfs_number(path, "dev_port") == port->number - 1 &&
-            (!only_its_partition || is_same_partition(sysfs_number(path, "pkey"), port->pkey)))
+            (!only_its_partition || same_partition(sysfs_number(path, "pkey"), port->pkey)))
             add_interface_and_uppers(path, interfaces, out);
     }
     globfree(&found);

@@ -11,6 +11,12 @@
 /* The partition key's bit for full membership. The other bits name the partition. */
 enum { PKEY_FULL_MEMBER = 0x8000 };
 
+/* Whether two partition keys name the same partition. */
+static inline bool same_partition(long pkey, long other)
+{
+    return (pkey | PKEY_FULL_MEMBER) == (other | PKEY_FULL_MEMBER);
+}
+
 struct rdma_number {
     const char *source; /* the variable that set it, or NULL */
     int value;          /* 0 if none did */

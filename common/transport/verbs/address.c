@@ -41,11 +41,6 @@ struct local_end local_end_of(const struct rdma_port *port, const struct rdma_se
     return end;
 }
 
-static bool same_partition(uint16_t pkey, uint16_t other)
-{
-    return ((pkey ^ other) & ~PKEY_FULL_MEMBER) == 0;
-}
-
 void follow_partition(struct local_end *own, uint16_t wanted, pkey_reader *read, void *context)
 {
     if (own->partition_is_set || own->address.fabric != FABRIC_INFINIBAND ||
